@@ -1,0 +1,187 @@
+//! What the engine asks of a provider, and what a provider tells the engine.
+
+use std::{
+    os::fd::{BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+use crate::{address::Address, buffer::Buffer, error::Error, frame::Header};
+
+/// A provider's own index for one of its links. A link carries frames both ways between two
+/// endpoints, reliably and in order, until it goes down.
+pub(crate) type LinkIndex = u32;
+
+/// The engine's index for a peer, which the provider hands back with each event on the link.
+pub(crate) type Slot = u32;
+
+/// The body of an outgoing frame: `len` bytes of `buffer` from `offset` on.
+///
+/// Reading may advance a cursor, so a provider reads a body once, and only if it accepts the frame.
+pub(crate) struct Body<'a> {
+    buffer: &'a Buffer,
+    offset: usize,
+    len: usize,
+}
+
+impl<'a> Body<'a> {
+    /// # Safety
+    /// The range lies within `buffer`, which is valid for reads during `'a`.
+    #[inline]
+    pub unsafe fn new(buffer: &'a Buffer, offset: usize, len: usize) -> Self {
+        Self { buffer, offset, len }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The length of the whole transfer that this body is a piece of.
+    #[inline]
+    pub fn transfer_len(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The bytes in place, if they are contiguous.
+    #[inline]
+    pub fn as_slice(&self) -> Option<&'a [u8]> {
+        // SAFETY: promised to `new`.
+        unsafe { self.buffer.bytes(self.offset, self.len) }
+    }
+
+    /// Copies the body to the start of `to`.
+    #[inline]
+    pub fn copy_to(&self, to: &mut [u8]) {
+        // SAFETY: promised to `new`.
+        unsafe { self.buffer.read(self.offset, &mut to[..self.len]) }
+    }
+
+    /// Copies the body to the end of `to`.
+    #[inline]
+    pub fn append_to(&self, to: &mut Vec<u8>) {
+        if let Some(bytes) = self.as_slice() {
+            return to.extend_from_slice(bytes);
+        }
+        let start = to.len();
+        to.resize(start + self.len, 0);
+        self.copy_to(&mut to[start..]);
+    }
+}
+
+/// What a link costs, as the sizes that the engine should use on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Costs {
+    /// The longest body that the link is sure to accept once it drains; at least `MIN_BODY`.
+    /// A message up to this long travels as one frame.
+    pub frame: usize,
+    /// How much of a message is worth sending before its receive is known: about what the link
+    /// moves in a round trip, or more where an extra copy is cheap. At least `frame`.
+    pub eager: usize,
+}
+
+/// The engine, as a provider sees it during [`Transport::poll`]. Nothing here calls back into the
+/// provider: replies and closes wait until the poll returns.
+pub(crate) trait Sink {
+    /// A link to the admitted endpoint at `address` is ready. `dialed` is the slot given to
+    /// [`Transport::dial`], if this side dialed. Returns the slot for the link's events.
+    fn up(&mut self, link: LinkIndex, dialed: Option<Slot>, address: &Address) -> Slot;
+
+    /// A dial failed, or a link ended after all that arrived on it was delivered. The index stays
+    /// reserved, and silent, until [`Transport::close`].
+    fn down(&mut self, link: LinkIndex, slot: Slot, why: Error);
+
+    /// A whole frame.
+    fn frame(&mut self, link: LinkIndex, slot: Slot, header: &Header, body: &[u8]);
+
+    /// Where the `len`-byte body of a frame may be written directly, in place of a call to
+    /// `frame`. The answer holds only until the next call on this sink or the end of this poll: ask
+    /// again before each write. If it turns to `None` midway, the transfer was abandoned: skip the
+    /// rest of the body. Either way, finish with `landed`.
+    fn landing(
+        &mut self,
+        link: LinkIndex,
+        slot: Slot,
+        header: &Header,
+        len: usize,
+    ) -> Option<*mut u8>;
+
+    /// The end of a frame for which `landing` named a place.
+    fn landed(&mut self, link: LinkIndex, slot: Slot, header: &Header, len: usize);
+
+    /// Whether the last frame took the last posted receive. A provider that can leave further
+    /// frames where they are, at no cost, should move on to its next link.
+    fn sated(&mut self) -> bool;
+}
+
+/// A provider: it moves frames and knows nothing of what they mean.
+///
+/// No method blocks or takes a lock, and none allocates per frame in steady state. Whatever a peer
+/// sends, a provider does not panic, and its memory stays bounded.
+pub(crate) trait Transport {
+    /// How many independent routes lead to `to`; 0 if this provider cannot reach it. With more
+    /// than one, the engine keeps frames until they are acknowledged, and survives a broken link.
+    fn routes(&self, to: &Address) -> usize;
+
+    /// Starts a link over one of those routes. A later poll reports it up or down.
+    fn dial(&mut self, to: &Address, route: usize, slot: Slot) -> LinkIndex;
+
+    /// Ends a link or a dial at once, and frees its index. The peer sees the link go down.
+    fn close(&mut self, link: LinkIndex);
+
+    fn costs(&self, link: LinkIndex) -> Costs;
+
+    /// The best body length for the next piece of `transfer`, of which `left` bytes are unsent.
+    /// At least 1; the engine caps it at `left`.
+    fn piece(&mut self, link: LinkIndex, transfer: &Buffer, left: usize) -> usize;
+
+    /// Takes a frame whole, so that its memory can be reused on return, or returns false because
+    /// the link is full. A link that is down takes nothing.
+    fn send(&mut self, link: LinkIndex, header: &Header, body: &Body<'_>) -> bool;
+
+    /// Pushes out frames that `send` held back to share a system call.
+    fn flush(&mut self) {}
+
+    /// Flushes, then delivers a bounded amount of what has arrived. Rare events (new links,
+    /// hang-ups, quiet links) may be checked only now and then, unless `thorough`. Returns whether
+    /// anything happened.
+    fn poll(&mut self, sink: &mut impl Sink, thorough: bool) -> bool;
+
+    /// Whether work is left that needs further polls: held-back frames or a handshake. Called after
+    /// every send, so it must be a field read.
+    fn unfinished(&self) -> bool;
+
+    /// Whether every frame taken will arrive even if this process exits now. Links that are down
+    /// count as drained.
+    fn drained(&mut self) -> bool {
+        true
+    }
+
+    /// Prepares to sleep on [`Self::descriptors`], after a thorough poll in which nothing happened.
+    /// Returns the longest safe sleep: zero if something came up, `None` for no limit. From then
+    /// on, any arrival, hang-up or room on a link that refused a frame ends the sleep.
+    fn doze(&mut self) -> Option<Duration>;
+
+    /// The same for the provider's whole life. `None` if it has nothing to sleep on.
+    fn descriptors(&self) -> Option<Descriptors<'_>> {
+        None
+    }
+
+    /// Passes a memory file to a peer on this host, ahead of the next frame. False if the link
+    /// cannot.
+    fn share(&mut self, _link: LinkIndex, _file: BorrowedFd<'_>) -> bool {
+        false
+    }
+
+    /// The oldest file that the peer shared and that was not yet taken.
+    fn take_shared(&mut self, _link: LinkIndex) -> Option<OwnedFd> {
+        None
+    }
+}
+
+/// Descriptors that turn readable, and stay so until a thorough poll.
+pub(crate) struct Descriptors<'a> {
+    /// When a peer wants a new link. Traffic on existing links leaves it alone.
+    pub doorstep: BorrowedFd<'a>,
+    /// When anything at all needs a poll, after [`Transport::doze`].
+    pub traffic: BorrowedFd<'a>,
+}

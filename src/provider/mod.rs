@@ -1,0 +1,1 @@
+//! Providers move frames between endpoints.
