@@ -4,6 +4,7 @@ mod buffer;
 mod completion;
 mod error;
 mod frame;
+mod matching;
 mod operation;
 mod provider;
 mod tag;
