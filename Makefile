@@ -1,0 +1,37 @@
+# `make demo` and `make test` install what they need, and say so first.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+VENV := $(TARGET)/venv
+
+.PHONY: demo test lint test-rust test-mpi setup-demo setup-test
+.NOTPARALLEL:
+
+demo: setup-demo
+	cargo build --locked --release --package tagwire-cli
+	cargo build --locked --release --package tagwire-mpi-examples --example halo
+	@examples/mpi/demo $(TARGET)/release/tagwire $(TARGET)/release/examples/halo
+
+test: lint test-rust test-mpi
+
+lint: setup-test $(VENV)/ready
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+# The command and the MPI examples are tested as users run them, by test-mpi.
+test-rust: setup-test
+	cargo test --locked --workspace --exclude tagwire-cli --exclude tagwire-mpi-examples
+
+test-mpi: setup-test $(VENV)/ready
+	$(VENV)/bin/pytest tests/mpi
+
+setup-demo setup-test: setup-%:
+	@scripts/setup $*
+
+$(VENV)/ready: tests/requirements.txt | setup-test
+	@echo "Installing with pip, into $(VENV):" $$(grep -v '^#' $<)
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
