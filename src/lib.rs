@@ -1,5 +1,6 @@
 //! Tagged messaging and one-sided communication.
 
+pub mod atomic;
 mod buffer;
 mod completion;
 mod error;

@@ -1,0 +1,32 @@
+//! The element types and operations of atomics and reductions, and their arithmetic.
+//!
+//! ```
+//! use tagwire::atomic::{Element, Op, combine_into};
+//!
+//! let mut totals = [1.0f32, 2.0];
+//! let more = [0.5f32, 40.0];
+//! let bytes = bytemuck::cast_slice_mut(&mut totals);
+//! combine_into(f32::TYPE, Op::Sum, bytes, bytemuck::cast_slice(&more))?;
+//! assert_eq!(totals, [1.5, 42.0]);
+//! # Ok::<(), tagwire::Error>(())
+//! ```
+
+mod element;
+#[cfg(target_arch = "x86_64")]
+mod f16c;
+mod kernel;
+mod long_double;
+mod number;
+mod reduce;
+mod simd;
+mod small_float;
+mod table;
+mod target;
+
+pub use element::Element;
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
+pub use reduce::{combine, combine_into, narrow, widen};
+pub use small_float::{F8E4M3, F8E5M2};
+pub use table::{Op, Type, supported};
+pub(crate) use target::{apply, apply_shared};
