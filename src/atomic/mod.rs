@@ -22,6 +22,8 @@ mod simd;
 mod small_float;
 mod table;
 mod target;
+#[cfg(test)]
+mod tests;
 
 pub use element::Element;
 pub use half::{bf16, f16};
