@@ -1,8 +1,15 @@
 //! Hashed FIFOs of list entries: one FIFO for each key of a wildcard class.
+//!
+//! The table chains through the entries themselves. Unlike a general-purpose map it stores no keys
+//! and leaves no tombstones, and an entry comes out without being hashed again.
 
-use hashbrown::{HashTable, hash_table::Entry};
+use super::{
+    key::{Class, Key},
+    list::NONE,
+};
 
-use super::key::{Class, Key};
+/// Sparse enough that most chains have one FIFO or none, so that branches on them predict well.
+const BUCKETS_PER_FIFO: usize = 8;
 
 /// An entry's place in its FIFO, which is a ring: the head's `previous` is the tail.
 ///
@@ -12,81 +19,115 @@ use super::key::{Class, Key};
 pub(super) struct Link {
     previous: u32,
     next: u32,
+    /// In a head, the head of the bucket's next FIFO.
+    chain: u32,
     hash: u32,
 }
 
-/// The table holds only each FIFO's head; keys stay in the list, and `key_of` reads them there.
-#[derive(Default)]
+/// Keys stay in the list, and the `key_of` arguments read them there.
 pub(super) struct Index {
     pub class: Class,
-    heads: HashTable<u32>,
-    /// The bucket of the latest hit, which spares the removal that follows a second probe.
-    latest: usize,
+    /// The head of each bucket's first FIFO. The length is a power of two.
+    buckets: Box<[u32]>,
+    fifos: usize,
 }
 
-/// The table takes its position from the low bits of a hash, and its filter from the top ones.
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
+impl Default for Index {
+    fn default() -> Self {
+        Self { class: Class::default(), buckets: [NONE; 256].into(), fifos: 0 }
+    }
 }
 
 impl Index {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.heads.is_empty()
+        self.fifos == 0
     }
 
     /// Empties the index and gives it to another class, keeping its memory.
     pub fn reset(&mut self, class: Class) {
         self.class = class;
-        self.heads.clear();
+        if std::mem::take(&mut self.fifos) != 0 {
+            self.buckets.fill(NONE);
+        }
     }
 
     /// Appends `entry` to the FIFO of `key`.
     #[inline]
     pub fn push(&mut self, links: &mut [Link], entry: u32, key: Key, key_of: impl Fn(u32) -> Key) {
         let hash = key.hash();
-        let rehash = |&head: &u32| spread(links[head as usize].hash);
-        let (previous, next) =
-            match self.heads.entry(spread(hash), |&head| key_of(head) == key, rehash) {
-                Entry::Vacant(bucket) => {
-                    bucket.insert(entry);
-                    (entry, entry)
-                }
-                Entry::Occupied(bucket) => {
-                    let head = *bucket.get();
-                    let tail = std::mem::replace(&mut links[head as usize].previous, entry);
-                    links[tail as usize].next = entry;
-                    (tail, head)
-                }
-            };
-        links[entry as usize] = Link { previous, next, hash };
+        if let Some(head) = self.first(links, key, key_of) {
+            let tail = std::mem::replace(&mut links[head as usize].previous, entry);
+            links[tail as usize].next = entry;
+            links[entry as usize] = Link { previous: tail, next: head, chain: NONE, hash };
+            return;
+        }
+        let chain = std::mem::replace(&mut self.buckets[self.bucket(hash)], entry);
+        links[entry as usize] = Link { previous: entry, next: entry, chain, hash };
+        self.fifos += 1;
+        if self.fifos * BUCKETS_PER_FIFO > self.buckets.len() {
+            self.grow(links);
+        }
     }
 
     /// The earliest entry with `key`.
     #[inline]
-    pub fn first(&mut self, key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
-        let hash = spread(key.hash());
-        self.latest = self.heads.find_bucket_index(hash, |&head| key_of(head) == key)?;
-        self.heads.get_bucket(self.latest).copied()
+    pub fn first(&self, links: &[Link], key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
+        let mut head = self.buckets[self.bucket(key.hash())];
+        while let Some(link) = links.get(head as usize) {
+            if key_of(head) == key {
+                return Some(head);
+            }
+            head = link.chain;
+        }
+        None
     }
 
     /// Takes `entry` out of its FIFO, wherever in it it stands.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, links: &mut [Link], entry: u32) {
-        let Link { previous, next, hash } = links[entry as usize];
-        let as_head = match self.heads.get_bucket_entry(self.latest) {
-            Ok(bucket) if *bucket.get() == entry => Some(bucket),
-            _ => self.heads.find_entry(spread(hash), |&head| head == entry).ok(),
+        let Link { previous, next, chain, hash } = links[entry as usize];
+        let successor = if next == entry {
+            self.fifos -= 1;
+            chain
+        } else {
+            links[previous as usize].next = next;
+            links[next as usize].previous = previous;
+            next
         };
-        if let Some(mut bucket) = as_head {
-            if next == entry {
-                bucket.remove();
-                return;
+        let bucket = self.bucket(hash);
+        let mut head = self.buckets[bucket];
+        if head == entry {
+            self.buckets[bucket] = successor;
+        } else {
+            loop {
+                // Off the end of the chain: `entry` was not a head.
+                let Some(link) = links.get_mut(head as usize) else { return };
+                if link.chain == entry {
+                    link.chain = successor;
+                    break;
+                }
+                head = link.chain;
             }
-            *bucket.get_mut() = next;
         }
-        links[previous as usize].next = next;
-        links[next as usize].previous = previous;
+        if next != entry {
+            links[next as usize].chain = chain;
+        }
+    }
+
+    #[inline]
+    fn bucket(&self, hash: u32) -> usize {
+        hash as usize & (self.buckets.len() - 1)
+    }
+
+    #[cold]
+    fn grow(&mut self, links: &mut [Link]) {
+        let doubled = vec![NONE; 2 * self.buckets.len()].into();
+        for mut head in std::mem::replace(&mut self.buckets, doubled) {
+            while let Some(link) = links.get_mut(head as usize) {
+                let chain = std::mem::replace(&mut self.buckets[self.bucket(link.hash)], head);
+                head = std::mem::replace(&mut link.chain, chain);
+            }
+        }
     }
 }

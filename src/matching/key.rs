@@ -4,7 +4,7 @@
 pub(crate) const ANY_SOURCE: u32 = u32::MAX;
 
 /// What a message is matched on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Envelope {
     pub source: u32,
     pub group: u32,
@@ -12,7 +12,7 @@ pub(crate) struct Envelope {
 }
 
 /// The messages that a receive takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Pattern {
     /// A sender, or [`ANY_SOURCE`].
     pub source: u32,

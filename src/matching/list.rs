@@ -1,7 +1,7 @@
 //! Entries in order of insertion, in slots that keep their index until removal.
 
 /// No slot. It is out of range, so a bounds check doubles as the test for the list's end.
-const NONE: u32 = u32::MAX;
+pub(super) const NONE: u32 = u32::MAX;
 
 pub(super) struct Node<K, V> {
     pub key: K,
@@ -40,7 +40,7 @@ impl<K, V> Default for List<K, V> {
     }
 }
 
-impl<K: Copy, V> List<K, V> {
+impl<K: Copy + Default, V> List<K, V> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len as usize
@@ -61,7 +61,7 @@ impl<K: Copy, V> List<K, V> {
     #[inline]
     pub fn push(&mut self, key: K, value: V) -> u32 {
         if self.vacant as usize >= self.nodes.len() {
-            self.add_slot(key);
+            self.add_slot();
         }
         let (index, previous, sequence) = (self.vacant, self.tail, self.next_sequence);
         let node = Node { key, sequence, previous, next: NONE, value: Some(value) };
@@ -80,9 +80,10 @@ impl<K: Copy, V> List<K, V> {
     }
 
     #[cold]
-    fn add_slot(&mut self, key: K) {
+    fn add_slot(&mut self) {
         assert!(self.nodes.len() < NONE as usize, "a match queue holds under 2^32 entries");
         self.vacant = self.nodes.len() as u32;
+        let key = K::default();
         self.nodes.push(Node { key, sequence: 0, previous: NONE, next: NONE, value: None });
     }
 

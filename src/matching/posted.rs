@@ -31,7 +31,8 @@ impl<R> Posted<R> {
     #[inline]
     pub(crate) fn find(&mut self, envelope: &Envelope) -> Option<u32> {
         let (first, pattern) = self.list.first()?;
-        if pattern.matches(envelope) { Some(first) } else { self.search(*envelope) }
+        let Envelope { source, group, tag } = *envelope;
+        if pattern.matches(envelope) { Some(first) } else { self.search(source, group, tag) }
     }
 
     /// Panics if `index` is vacant.
@@ -65,8 +66,10 @@ impl<R> Posted<R> {
         self.list.iter()
     }
 
+    /// Takes the fields apart, so that the caller's envelope can stay in registers.
     #[inline(never)]
-    fn search(&mut self, envelope: Envelope) -> Option<u32> {
+    fn search(&mut self, source: u32, group: u32, tag: u64) -> Option<u32> {
+        let envelope = Envelope { source, group, tag };
         if self.len() <= SCAN_DEPTH {
             return self.list.scan(|pattern| pattern.matches(&envelope));
         }
@@ -75,9 +78,10 @@ impl<R> Posted<R> {
         }
         let list = &self.list;
         let mut earliest = (u64::MAX, None);
-        for index in &mut self.classes.indexes[..self.classes.in_use] {
+        for index in &self.classes.indexes[..self.classes.in_use] {
             let key = index.class.key(&envelope);
-            if let Some(head) = index.first(key, |entry| list.node(entry).key.key()) {
+            let key_of = |entry| list.node(entry).key.key();
+            if let Some(head) = index.first(&self.classes.links, key, key_of) {
                 let sequence = list.node(head).sequence;
                 if sequence < earliest.0 {
                     earliest = (sequence, Some(head));

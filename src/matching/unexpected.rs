@@ -3,7 +3,7 @@
 use super::{
     Envelope, Pattern, SCAN_DEPTH,
     index::{Index, Link},
-    key::Class,
+    key::{Class, Key},
     list::List,
 };
 
@@ -43,7 +43,11 @@ impl<M> Unexpected<M> {
     #[inline]
     pub(crate) fn find(&mut self, pattern: &Pattern) -> Option<u32> {
         let (first, envelope) = self.list.first()?;
-        if pattern.matches(envelope) { Some(first) } else { self.search(pattern) }
+        if pattern.matches(envelope) {
+            Some(first)
+        } else {
+            self.search(pattern.class(), pattern.key())
+        }
     }
 
     /// Panics if `index` is vacant.
@@ -84,11 +88,11 @@ impl<M> Unexpected<M> {
     }
 
     #[inline(never)]
-    fn search(&mut self, pattern: &Pattern) -> Option<u32> {
+    fn search(&mut self, class: Class, key: Key) -> Option<u32> {
         if self.len() <= SCAN_DEPTH {
-            return self.list.scan(|envelope| pattern.matches(envelope));
+            return self.list.scan(|envelope| class.key(envelope) == key);
         }
-        let (list, class) = (&self.list, pattern.class());
+        let list = &self.list;
         let known = self.views.iter().position(|view| view.index.class == class);
         let position = known.unwrap_or_else(|| add_view(&mut self.views, class));
         let view = &mut self.views[position];
@@ -96,7 +100,7 @@ impl<M> Unexpected<M> {
             view.catch_up(list);
             self.indexed_below = view.indexed_below;
         }
-        view.index.first(pattern.key(), |entry| class.key(&list.node(entry).key))
+        view.index.first(&view.links, key, |entry| class.key(&list.node(entry).key))
     }
 }
 
