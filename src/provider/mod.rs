@@ -1,1 +1,4 @@
 //! Providers move frames between endpoints.
+
+pub(crate) mod contract;
+pub(crate) mod sockets;

@@ -1,0 +1,147 @@
+//! Addresses as bytes and as text.
+//!
+//! The bytes are a version, the id, the token and the length of what follows: sections, each a
+//! kind, a length and that many bytes. Readers skip kinds they do not know, so a new provider needs
+//! no new version.
+
+use std::{fmt, net::IpAddr, str::FromStr, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use ipnet::IpNet;
+
+use super::{Address, Site};
+use crate::error::{Error, Result};
+
+const VERSION: u8 = 1;
+const TEXT_PREFIX: &str = "tagwire:";
+
+const HOST: u8 = 1;
+const SHM: u8 = 2;
+const TCP: u8 = 3;
+const IPS: u8 = 4;
+
+/// The fixed part, then the four sections without any IP.
+const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2;
+/// An IP is a byte for its prefix length, then its octets. IPv6 prefix lengths count from here.
+const IPV6_PREFIXES: u8 = 64;
+
+/// Those of `ips` for which an address has room.
+pub(super) fn fitting(ips: &[IpNet]) -> Box<[IpNet]> {
+    let mut room = Address::MAX_BYTES - BYTES_WITHOUT_IPS;
+    let fits = |ip: &IpNet| {
+        let left = room.checked_sub(if ip.addr().is_ipv4() { 1 + 4 } else { 1 + 16 });
+        left.inspect(|&left| room = left).is_some()
+    };
+    ips.iter().copied().filter(fits).collect()
+}
+
+impl Address {
+    /// The compact form, which [`Self::from_bytes`] reads.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut sections = Vec::new();
+        let mut section = |kind: u8, bytes: &[u8]| {
+            sections.extend([kind, bytes.len() as u8]);
+            sections.extend(bytes);
+        };
+        if let Some(host) = self.site.host {
+            section(HOST, &host.to_le_bytes());
+        }
+        if self.shm {
+            section(SHM, &[]);
+        }
+        if let Some(port) = self.tcp_port() {
+            section(TCP, &port.to_le_bytes());
+        }
+        if !self.ips().is_empty() {
+            section(IPS, &self.ips().iter().flat_map(encode_ip).collect::<Vec<_>>());
+        }
+        let len = sections.len() as u8;
+        [&[VERSION][..], &self.id.to_le_bytes(), &self.token, &[len], &sections].concat()
+    }
+
+    /// Reads what [`Self::to_bytes`] gave. Zeros may follow it, as in a fixed-size field.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        match bytes {
+            [VERSION, rest @ ..] => decode(rest).ok_or_else(damaged),
+            [] => Err(damaged()),
+            [other, ..] => Err(Error::invalid(format!(
+                "not an address of this tagwire: its format is {other}, not {VERSION}; \
+                 run the same version of tagwire on both sides"
+            ))),
+        }
+    }
+}
+
+fn damaged() -> Error {
+    Error::invalid("the address is cut short or damaged; pass it on whole and unchanged")
+}
+
+fn encode_ip(ip: &IpNet) -> Vec<u8> {
+    match ip.addr() {
+        IpAddr::V4(v4) => [&[ip.prefix_len()][..], &v4.octets()].concat(),
+        IpAddr::V6(v6) => [&[IPV6_PREFIXES + ip.prefix_len()][..], &v6.octets()].concat(),
+    }
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+/// Takes a length byte and that many bytes.
+fn take_counted<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let [len] = take(bytes)?;
+    bytes.split_off(..usize::from(len))
+}
+
+fn decode(mut bytes: &[u8]) -> Option<Address> {
+    let id = u64::from_le_bytes(take(&mut bytes)?);
+    let token = take(&mut bytes)?;
+    let mut sections = take_counted(&mut bytes)?;
+    let (mut site, mut tcp_port, mut shm) = (Site::default(), 0, false);
+    while let Some([kind]) = take(&mut sections) {
+        let section = take_counted(&mut sections)?;
+        match kind {
+            HOST => site.host = Some(u64::from_le_bytes(section.try_into().ok()?)),
+            SHM => shm = true,
+            TCP => tcp_port = u16::from_le_bytes(section.try_into().ok()?),
+            IPS => site.ips = decode_ips(section)?,
+            _ => {}
+        }
+    }
+    let padded = bytes.iter().all(|&byte| byte == 0);
+    padded.then(|| Address { id, token, site: Arc::new(site), tcp_port, shm })
+}
+
+fn decode_ips(mut bytes: &[u8]) -> Option<Box<[IpNet]>> {
+    let mut ips = Vec::new();
+    while let Some([prefix]) = take(&mut bytes) {
+        let ip = match prefix.checked_sub(IPV6_PREFIXES) {
+            None => IpNet::new(take::<4>(&mut bytes)?.into(), prefix),
+            Some(prefix) => IpNet::new(take::<16>(&mut bytes)?.into(), prefix),
+        };
+        ips.push(ip.ok()?);
+    }
+    Some(ips.into())
+}
+
+/// One word that needs no quoting in a shell. It holds the secret.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{TEXT_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(self.to_bytes()))
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // The text may hold a secret, so errors do not repeat it.
+        let encoded = text.trim().strip_prefix(TEXT_PREFIX).ok_or_else(|| {
+            Error::invalid(format!(
+                "not an address: one starts with \"{TEXT_PREFIX}\"; \
+                 to name a server by host and port, use Address::server with its secret"
+            ))
+        })?;
+        Self::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(encoded).map_err(|_| damaged())?)
+    }
+}

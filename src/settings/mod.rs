@@ -1,0 +1,222 @@
+//! The settings, and the one table that defines them.
+
+mod interfaces;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::{ffi::OsString, fmt, ops::RangeInclusive, time::Duration};
+
+pub(crate) use interfaces::InterfaceFilter;
+use tracing::level_filters::LevelFilter;
+
+use crate::error::{Error, Result};
+
+/// A provider, as `TAGWIRE_PROVIDERS` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ProviderName {
+    /// `self`: an endpoint's messages to itself.
+    Loopback,
+    /// `shm`: shared memory within a host.
+    Shm,
+    /// `tcp`: TCP sockets.
+    Tcp,
+}
+
+impl ProviderName {
+    /// Every provider, fastest first.
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Tcp];
+
+    /// The name in settings and statistics.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Loopback => "self",
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+impl fmt::Display for ProviderName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// One row of [`Settings::TABLE`].
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// The environment variable.
+    pub name: &'static str,
+    /// The values that it takes.
+    pub values: &'static str,
+    /// Its value when unset or empty.
+    pub default: &'static str,
+    /// What it does.
+    pub meaning: &'static str,
+    /// Stores a trimmed, lower-case value, unless it is bad.
+    store: fn(&mut Settings, &str) -> Option<()>,
+}
+
+/// How an endpoint is set up. [`Settings::TABLE`] lists what can be set.
+///
+/// ```
+/// let mut settings = tagwire::Settings::from_env()?;
+/// settings.set("TAGWIRE_PROVIDERS", "tcp")?;
+/// # Ok::<(), tagwire::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// `None` for all that work.
+    pub(crate) providers: Option<Vec<ProviderName>>,
+    pub(crate) interfaces: InterfaceFilter,
+    /// `None` to let the system choose.
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+    pub(crate) timeout: Duration,
+    pub(crate) unexpected: usize,
+    pub(crate) stats: bool,
+    log: LevelFilter,
+    /// Variables that look like settings but are none, to be logged once there is a log.
+    unknown: Vec<String>,
+}
+
+impl Settings {
+    /// Every setting.
+    pub const TABLE: &[Setting] = &[
+        Setting {
+            name: "TAGWIRE_PROVIDERS",
+            values: "all, or a comma list of self, shm and tcp",
+            default: "all",
+            meaning: "The providers to use. Each peer gets the fastest that reaches it; self is \
+                      always on.",
+            store: |to, text| parse::providers(text).map(|value| to.providers = value),
+        },
+        Setting {
+            name: "TAGWIRE_IFACE",
+            values: "all, or a comma list of names (eth0, ib*), addresses and subnets \
+                     (10.1.0.0/16, fd00::/64); those after a ^ are excluded",
+            default: "all",
+            meaning: "The network interfaces to listen on and to send through.",
+            store: |to, text| InterfaceFilter::parse(text).map(|value| to.interfaces = value),
+        },
+        Setting {
+            name: "TAGWIRE_PORTS",
+            values: "any, a port, or a range such as 50000-50100, within 1-65535",
+            default: "any",
+            meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one.",
+            store: |to, text| parse::ports(text).map(|value| to.ports = value),
+        },
+        Setting {
+            name: "TAGWIRE_TIMEOUT",
+            values: "a time from 1s to 12h, in ms, s, min or h",
+            default: "30s",
+            meaning: "How long a host may stay silent before its endpoints count as lost. A \
+                      process that is only busy or stopped is never lost.",
+            store: |to, text| {
+                let allowed = Duration::from_secs(1)..=Duration::from_secs(12 * 3600);
+                parse::time(text).filter(|time| allowed.contains(time)).map(|t| to.timeout = t)
+            },
+        },
+        Setting {
+            name: "TAGWIRE_UNEXPECTED",
+            values: "a size of at least 1MiB, in bytes or with K, M, G or T (powers of 1024)",
+            default: "256MiB",
+            meaning: "The most payload that an endpoint buffers for messages whose receive is not \
+                      yet posted. Beyond it, senders keep their data.",
+            store: |to, text| {
+                parse::size(text).filter(|&size| size >= 1 << 20).map(|size| to.unexpected = size)
+            },
+        },
+        Setting {
+            name: "TAGWIRE_STATS",
+            values: "1, on, yes or true; 0, off, no or false",
+            default: "0",
+            meaning: "At close, print on stderr the messages and bytes that each provider sent.",
+            store: |to, text| parse::switch(text).map(|value| to.stats = value),
+        },
+        Setting {
+            name: "TAGWIRE_LOG",
+            values: "off, error, warn, info, debug or trace",
+            default: "off",
+            meaning: "Log on stderr at this level, unless the program has its own tracing \
+                      subscriber.",
+            store: |to, text| text.parse().ok().map(|value| to.log = value),
+        },
+    ];
+
+    /// The defaults, overridden by the environment. A bad value is an error; an unknown `TAGWIRE_`
+    /// variable is only logged.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    fn from_variables(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in variables {
+            let name = name.to_string_lossy();
+            if Self::TABLE.iter().any(|setting| setting.name == name) {
+                settings.set(&name, &value.to_string_lossy())?;
+            } else if name.starts_with("TAGWIRE_") {
+                settings.unknown.push(name.into_owned());
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Changes one setting, as its environment variable would. Case and surrounding spaces do not
+    /// matter, and an empty value restores the default.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let named = |setting: &&Setting| setting.name.eq_ignore_ascii_case(name.trim());
+        let Some(Setting { name, values, default, store, .. }) = Self::TABLE.iter().find(named)
+        else {
+            let names: Vec<_> = Self::TABLE.iter().map(|setting| setting.name).collect();
+            let names = names.join(", ");
+            return Err(Error::invalid(format!("{name:?} is no setting; there are {names}")));
+        };
+        // Environment files hand their quotes on.
+        let text = value.trim().trim_matches(['"', '\'']).trim();
+        store(self, &if text.is_empty() { default } else { text }.to_lowercase()).ok_or_else(|| {
+            Error::invalid(format!("{name}={value:?} is not valid; it takes {values}"))
+        })
+    }
+
+    /// Whether `TAGWIRE_PROVIDERS` lets an endpoint use `provider`.
+    pub fn allows(&self, provider: ProviderName) -> bool {
+        provider == ProviderName::Loopback
+            || self.providers.as_ref().is_none_or(|list| list.contains(&provider))
+    }
+
+    /// Starts logging to stderr if `TAGWIRE_LOG` asks for it and the process has no `tracing`
+    /// subscriber yet.
+    pub fn install_logger(&self) {
+        if self.log != LevelFilter::OFF {
+            let logger = tracing_subscriber::fmt().with_max_level(self.log);
+            // It fails only if there is a subscriber already, which then gets our events.
+            let _ = logger.with_writer(std::io::stderr).try_init();
+        }
+        for name in &self.unknown {
+            tracing::warn!("{name} is not a setting of the tagwire library");
+        }
+    }
+}
+
+impl Default for Settings {
+    /// The defaults in [`Settings::TABLE`], whatever the environment says.
+    fn default() -> Self {
+        let mut settings = Self {
+            providers: None,
+            interfaces: InterfaceFilter::default(),
+            ports: None,
+            timeout: Duration::ZERO,
+            unexpected: 0,
+            stats: false,
+            log: LevelFilter::OFF,
+            unknown: Vec::new(),
+        };
+        for setting in Self::TABLE {
+            settings.set(setting.name, setting.default).expect("the defaults are valid");
+        }
+        settings
+    }
+}

@@ -1,0 +1,67 @@
+//! Readers for the kinds of value that settings take. The text is trimmed and in lower case.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use super::ProviderName;
+
+/// The items of a list, set apart by commas or spaces.
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+pub(super) fn providers(text: &str) -> Option<Option<Vec<ProviderName>>> {
+    if text == "all" {
+        return Some(None);
+    }
+    let named = |item| ProviderName::ALL.iter().copied().find(|name| name.as_str() == item);
+    let list: Vec<_> = items(text).map(named).collect::<Option<_>>()?;
+    (!list.is_empty()).then_some(Some(list))
+}
+
+pub(super) fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
+    if text == "any" {
+        return Some(None);
+    }
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+    (0 < first && first <= last).then_some(Some(first..=last))
+}
+
+pub(super) fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "on" | "yes" | "true" => Some(true),
+        "0" | "off" | "no" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+fn quantity(text: &str) -> Option<(f64, &str)> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    Some((number.trim().parse().ok()?, unit))
+}
+
+pub(super) fn size(text: &str) -> Option<usize> {
+    let (number, unit) = quantity(text)?;
+    let power = match unit {
+        "" | "b" | "bytes" => 0,
+        "k" | "kb" | "ki" | "kib" => 1,
+        "m" | "mb" | "mi" | "mib" => 2,
+        "g" | "gb" | "gi" | "gib" => 3,
+        "t" | "tb" | "ti" | "tib" => 4,
+        _ => return None,
+    };
+    let bytes = number * 1024f64.powi(power);
+    (0.0..isize::MAX as f64).contains(&bytes).then_some(bytes as usize)
+}
+
+pub(super) fn time(text: &str) -> Option<Duration> {
+    let (number, unit) = quantity(text)?;
+    let seconds = match unit {
+        "ms" => number / 1000.0,
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => number,
+        "m" | "min" | "mins" | "minute" | "minutes" => number * 60.0,
+        "h" | "hour" | "hours" => number * 3600.0,
+        _ => return None,
+    };
+    Duration::try_from_secs_f64(seconds).ok()
+}
