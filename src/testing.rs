@@ -17,3 +17,21 @@ pub(crate) fn in_own_process(wrapper: &[&str]) -> bool {
     assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
     false
 }
+
+/// The same in a network namespace of its own, as its root. Where the system allows none, this says
+/// so and returns false, or fails in CI.
+#[cfg(target_os = "linux")]
+pub(crate) fn in_own_network() -> bool {
+    use std::io::Write;
+    const UNSHARE: [&str; 3] = ["unshare", "--map-root-user", "--net"];
+    let trial = Command::new("env").args(UNSHARE).args(["ip", "link"]).output().unwrap();
+    if trial.status.success() {
+        return in_own_process(&UNSHARE);
+    }
+    let test = thread::current().name().unwrap().to_owned();
+    let notice = format!("NOT RUN: {test} needs user namespaces and the ip command\n");
+    assert!(env::var_os("CI").is_none(), "{notice}");
+    // Not `eprint`, which the harness would capture.
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    false
+}

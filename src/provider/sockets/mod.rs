@@ -12,5 +12,5 @@ mod tests;
 
 pub(crate) use channel::SEND_FLAGS;
 pub(crate) use handshake::Identity;
-pub(crate) use options::{describe, open};
+pub(crate) use options::{describe, failure, open};
 pub(crate) use switchboard::{Event, Switchboard};

@@ -5,6 +5,8 @@ use std::{io, time::Duration};
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+use crate::error::{Error, ErrorKind};
+
 /// A non-blocking stream socket that is closed on exec.
 pub(crate) fn open(domain: Domain) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM, None)?;
@@ -56,4 +58,9 @@ pub(crate) fn describe(cause: &io::Error) -> String {
         Some(libc::ENFILE) => "this host is at its limit of open files (raise fs.file-max)".into(),
         _ => cause.to_string(),
     }
+}
+
+/// A failed call on a socket; `doing` completes "cannot ...".
+pub(crate) fn failure(doing: &str, cause: &io::Error) -> Error {
+    Error::new(ErrorKind::System, format!("cannot {doing}: {}", describe(cause)))
 }

@@ -2,7 +2,7 @@
 //! those stir.
 
 use std::{
-    io, mem,
+    mem,
     os::fd::{AsFd, AsRawFd},
     sync::Arc,
     time::{Duration, Instant},
@@ -18,11 +18,11 @@ use super::{
     door::{Door, LISTENERS},
     handshake::Identity,
     office::Office,
-    options::describe,
+    options::failure,
 };
 use crate::{
     address::Address,
-    error::{Error, ErrorKind, Result},
+    error::{Error, Result},
     provider::contract::{Descriptors, LinkIndex, Slot},
 };
 
@@ -60,9 +60,7 @@ pub(crate) struct Switchboard {
 impl Switchboard {
     /// `listeners` are bound and listening. `timeout` is how long a silent host is given.
     pub fn new(listeners: Vec<Socket>, me: Arc<Identity>, timeout: Duration) -> Result<Self> {
-        let failed = |cause: io::Error| {
-            Error::new(ErrorKind::System, format!("cannot watch sockets: {}", describe(&cause)))
-        };
+        let failed = |cause| failure("watch sockets", &cause);
         let office = Office::new(Poll::new().map_err(failed)?, me, timeout)?;
         Ok(Self {
             door: Door::new(listeners, &office).map_err(failed)?,

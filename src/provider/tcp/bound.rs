@@ -1,0 +1,110 @@
+//! The listeners, which exist before the address that names them.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+};
+
+use socket2::{Domain, Socket};
+
+use super::interfaces::{self, Interfaces};
+use crate::{
+    address::Address,
+    error::{Error, ErrorKind, Result},
+    provider::sockets,
+    settings::Settings,
+};
+
+/// A port that the system finds free on one address may be taken on another.
+const TRIES_FOR_ANY_PORT: usize = 100;
+
+pub(crate) struct Bound {
+    pub(super) listeners: Vec<Socket>,
+    pub(super) interfaces: Interfaces,
+    port: u16,
+    serve: Option<SocketAddr>,
+}
+
+impl Bound {
+    pub(super) fn new(settings: &Settings, serve: Option<SocketAddr>) -> Result<Self> {
+        let interfaces = Interfaces::find(&settings.interfaces)?;
+        let (listeners, port) = match serve {
+            Some(place) => listen(&[place.ip()], place.port()).map_err(|cause| {
+                let advice = "give an address of this host, and a port that is free";
+                let cause = sockets::describe(&cause);
+                Error::new(ErrorKind::System, format!("cannot serve at {place}: {cause}; {advice}"))
+            })?,
+            None => {
+                let ips = interfaces.chosen().map(|interface| interface.net.addr());
+                let widen = |ip| if interfaces.filtered { ip } else { interfaces::any_like(ip) };
+                let mut ips: Vec<_> = ips.map(widen).collect();
+                ips.sort();
+                ips.dedup();
+                listen_within(&ips, settings.ports.clone())?
+            }
+        };
+        Ok(Self { listeners, interfaces, port, serve })
+    }
+
+    /// Adds the way here to `address`. A server's address holds it already.
+    pub fn advertise(&self, address: Address) -> Address {
+        if self.serve.is_some() {
+            return address;
+        }
+        let ips: Vec<_> = self.interfaces.chosen().map(|interface| interface.net).collect();
+        address.with_tcp(self.interfaces.location, self.port, &ips)
+    }
+
+    /// Where it listens, in words.
+    pub fn describe(&self) -> String {
+        match self.serve {
+            Some(place) => format!("serving at {place}"),
+            None => format!("port {} on {}", self.port, interfaces::list(self.interfaces.chosen())),
+        }
+    }
+}
+
+fn listen_within(ips: &[IpAddr], range: Option<RangeInclusive<u16>>) -> Result<(Vec<Socket>, u16)> {
+    // Two endpoints that race for a port can both lose it, hence the second pass.
+    let (ports, passes) = range.clone().map_or((0..=0, TRIES_FOR_ANY_PORT), |range| (range, 2));
+    for port in std::iter::repeat_n(ports, passes).flatten() {
+        match listen(ips, port) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {}
+            Err(cause) if port != 0 => {
+                return Err(sockets::failure(
+                    &format!("listen on port {port} of TAGWIRE_PORTS"),
+                    &cause,
+                ));
+            }
+            outcome => return outcome.map_err(|cause| sockets::failure("listen for TCP", &cause)),
+        }
+    }
+    let text = match range.map(RangeInclusive::into_inner) {
+        Some((first, last)) => format!(
+            "every port of TAGWIRE_PORTS={first}-{last} is in use; \
+             widen it, as each endpoint on a host takes one"
+        ),
+        None => "no TCP port is free; widen net.ipv4.ip_local_port_range".into(),
+    };
+    Err(Error::new(ErrorKind::System, text))
+}
+
+/// Listens on one port, or if that is 0 on any one, at each of `ips`.
+fn listen(ips: &[IpAddr], mut port: u16) -> io::Result<(Vec<Socket>, u16)> {
+    let mut listeners = Vec::new();
+    for &ip in ips {
+        let place = SocketAddr::new(ip, port);
+        let listener = sockets::open(Domain::for_address(place))?;
+        if ip.is_ipv6() {
+            listener.set_only_v6(true)?;
+        }
+        // A restart must not wait for the last run's connections to expire.
+        listener.set_reuse_address(true)?;
+        listener.bind(&place.into())?;
+        listener.listen(i32::MAX)?;
+        port = listener.local_addr()?.as_socket().map_or(port, |place| place.port());
+        listeners.push(listener);
+    }
+    Ok((listeners, port))
+}

@@ -1,0 +1,73 @@
+//! One admitted connection.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use socket2::Socket;
+
+use super::{inbox::Inbox, outbox::Outbox, watchdog::Watchdog};
+use crate::{
+    error::{Error, ErrorKind},
+    provider::contract::Slot,
+};
+
+pub(super) struct Link {
+    pub slot: Slot,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    pub watchdog: Watchdog,
+    /// Why it can send no more. It goes down once all that has arrived is delivered.
+    pub broken: Option<io::Error>,
+    /// The last round in which it sent a frame.
+    pub round: u64,
+    /// Whether it is in `Tcp::holding`.
+    pub holding: bool,
+    /// Whether it is in `Tcp::active`.
+    pub active: bool,
+    /// Reads in a row that found nothing.
+    pub misses: u32,
+    /// Whether it wrote bytes that are not known to be acknowledged.
+    pub unconfirmed: bool,
+    remote: Option<SocketAddr>,
+}
+
+impl Link {
+    pub fn new(socket: &Socket, slot: Slot, timeout: Duration) -> Self {
+        Self {
+            slot,
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            watchdog: Watchdog::new(socket, timeout),
+            broken: None,
+            round: 0,
+            holding: false,
+            active: false,
+            misses: 0,
+            // The handshake's last message.
+            unconfirmed: true,
+            remote: socket.peer_addr().ok().and_then(|remote| remote.as_socket()),
+        }
+    }
+
+    /// Whether the peer's kernel has all that this link took, or never will.
+    pub fn is_drained(&mut self, socket: &Socket) -> bool {
+        self.unconfirmed = self.unconfirmed
+            && self.broken.is_none()
+            && (self.outbox.len() > 0 || !Watchdog::acknowledged(socket));
+        !self.unconfirmed
+    }
+
+    /// The end of the link in words.
+    pub fn obituary(&self, cause: &io::Error, timeout: Duration) -> Error {
+        use io::ErrorKind::*;
+        let what = match cause.kind() {
+            UnexpectedEof | BrokenPipe | ConnectionReset => "closed or exited".into(),
+            TimedOut | HostUnreachable | NetworkUnreachable => format!(
+                "is lost: its host has not answered for {timeout:?} \
+                 (check the host and the network, or raise TAGWIRE_TIMEOUT)"
+            ),
+            _ => format!("is lost: {cause}"),
+        };
+        let place = self.remote.map(|at| format!(" at host {} port {}", at.ip(), at.port()));
+        Error::new(ErrorKind::PeerLost, format!("the tcp peer{} {what}", place.unwrap_or_default()))
+    }
+}

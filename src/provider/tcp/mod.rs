@@ -1,0 +1,254 @@
+//! The `tcp` provider: a connection per link, made on demand.
+//!
+//! System calls are the whole cost, so it makes few. The first frame on a link in each round (the
+//! time between two polls) leaves at once; later ones wait to share a write. The links that were
+//! last active are read directly, and the others only when the switchboard says so.
+
+mod bound;
+mod inbox;
+mod interfaces;
+mod link;
+mod outbox;
+mod polling;
+mod pool;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+mod wire;
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) use bound::Bound;
+
+use self::{interfaces::Interfaces, link::Link, outbox::Outbox, pool::Pool};
+use super::{
+    contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
+    sockets::{Event, Identity, Switchboard},
+};
+use crate::{address::Address, buffer::Buffer, error::Result, frame::Header, settings::Settings};
+
+/// Up to this, copying a body costs less than a system call of its own would.
+const SMALL_BODY: usize = 16 << 10;
+/// A burst is written out whenever this much is held.
+const BATCH: usize = 48 << 10;
+const COSTS: Costs = Costs { frame: 256 << 10, eager: 256 << 10 };
+const PIECE: usize = 256 << 10;
+/// For payloads that are packed first: small enough to stay in cache.
+const PACKED_PIECE: usize = 60 << 10;
+/// Nothing wakes a sleeper when bytes are acknowledged.
+const DRAIN_NAP: Duration = Duration::from_millis(1);
+
+pub(crate) struct Tcp {
+    /// Polls left until the next that does any work.
+    idle_polls: u32,
+    /// Working polls left until the next that asks the switchboard.
+    direct_polls: u32,
+    round: u64,
+    board: Switchboard,
+    /// By index; `None` unless the link is up.
+    links: Vec<Option<Link>>,
+    links_up: usize,
+    /// Links with bytes in their outbox.
+    holding: Vec<LinkIndex>,
+    /// Links that every poll reads: those not yet read dry, and the last few that were.
+    active: Vec<LinkIndex>,
+    /// When to look for silent hosts; `None` while all is acknowledged.
+    patrol: Option<Instant>,
+    draining: bool,
+    events: Vec<Event>,
+    scratch: Vec<u8>,
+    pool: Pool,
+    interfaces: Interfaces,
+    timeout: Duration,
+}
+
+impl Tcp {
+    /// Starts to listen: at `serve`, or else where the settings say.
+    pub fn bind(settings: &Settings, serve: Option<SocketAddr>) -> Result<Bound> {
+        Bound::new(settings, serve)
+    }
+
+    pub fn new(bound: Bound, me: Arc<Identity>, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            idle_polls: 0,
+            direct_polls: 0,
+            round: 1,
+            board: Switchboard::new(bound.listeners, me, settings.timeout)?,
+            links: Vec::new(),
+            links_up: 0,
+            holding: Vec::new(),
+            active: Vec::new(),
+            patrol: None,
+            draining: false,
+            events: Vec::new(),
+            scratch: vec![0; inbox::SCRATCH],
+            pool: Pool::default(),
+            interfaces: bound.interfaces,
+            timeout: settings.timeout,
+        })
+    }
+
+    /// Forgets a link, apart from its socket.
+    fn retire(&mut self, index: LinkIndex) -> Option<Link> {
+        let link = self.links.get_mut(index as usize)?.take()?;
+        self.links_up -= 1;
+        if link.holding {
+            self.holding.retain(|&other| other != index);
+        }
+        if link.active {
+            self.active.retain(|&other| other != index);
+        }
+        Some(link)
+    }
+
+    /// Has the next poll read the link.
+    #[inline]
+    fn activate(&mut self, index: LinkIndex) {
+        let Some(link) = &mut self.links[index as usize] else { return };
+        (link.misses, self.idle_polls) = (0, 0);
+        if !link.active {
+            link.active = true;
+            self.active.push(index);
+        }
+    }
+
+    #[cold]
+    fn break_link(&mut self, index: LinkIndex, cause: io::Error) {
+        if let Some(link) = &mut self.links[index as usize] {
+            (link.broken, link.outbox) = (Some(cause), Outbox::default());
+        }
+        self.activate(index);
+    }
+
+    /// Writes what the links hold, as far as their sockets have room. Says whether any had.
+    fn write_held(&mut self) -> bool {
+        let (mut wrote, mut next) = (false, 0);
+        while let Some(&index) = self.holding.get(next) {
+            let link = self.links[index as usize].as_mut().expect("only links that are up hold");
+            let mut outcome = Ok(());
+            if link.outbox.len() > 0 && !link.outbox.blocked {
+                outcome = link.outbox.flush(self.board.socket(index), &mut self.pool);
+                wrote = true;
+            }
+            link.holding = link.outbox.len() > 0 && outcome.is_ok();
+            if link.holding {
+                next += 1;
+            } else {
+                self.holding.swap_remove(next);
+            }
+            if let Err(cause) = outcome {
+                self.break_link(index, cause);
+            }
+        }
+        wrote
+    }
+}
+
+impl Transport for Tcp {
+    fn routes(&self, to: &Address) -> usize {
+        usize::from(to.tcp_port().is_some())
+    }
+
+    fn dial(&mut self, to: &Address, _route: usize, slot: Slot) -> LinkIndex {
+        (self.idle_polls, self.direct_polls) = (0, 0);
+        let candidates = self.interfaces.candidates(to).into_iter().map(Into::into).collect();
+        self.board.dial(candidates, to, slot)
+    }
+
+    fn close(&mut self, link: LinkIndex) {
+        self.retire(link);
+        self.board.close(link);
+    }
+
+    fn costs(&self, _link: LinkIndex) -> Costs {
+        COSTS
+    }
+
+    fn piece(&mut self, _link: LinkIndex, transfer: &Buffer, _left: usize) -> usize {
+        if transfer.start().is_some() { PIECE } else { PACKED_PIECE }
+    }
+
+    fn send(&mut self, index: LinkIndex, header: &Header, body: &Body<'_>) -> bool {
+        let Some(Some(link)) = self.links.get_mut(index as usize) else { return false };
+        if link.outbox.blocked || link.broken.is_some() {
+            return false;
+        }
+        let lone = link.round != self.round;
+        (link.round, link.unconfirmed) = (self.round, true);
+        let (socket, pool) = (self.board.socket(index), &mut self.pool);
+        let outcome = match body.as_slice() {
+            Some(bytes) if bytes.len() > SMALL_BODY => {
+                link.outbox.send_through(socket, header, bytes, pool)
+            }
+            _ => {
+                link.outbox.hold(header, body, pool);
+                let due = lone || link.outbox.len() >= BATCH;
+                if due { link.outbox.flush(socket, pool).map(|()| true) } else { Ok(true) }
+            }
+        };
+        if link.outbox.len() > 0 && !link.holding {
+            link.holding = true;
+            self.holding.push(index);
+        }
+        if lone {
+            // An answer is likely.
+            self.activate(index);
+            self.start_patrol();
+        }
+        outcome.unwrap_or_else(|cause| {
+            self.break_link(index, cause);
+            // A cursor has been read, so its frame counts as taken.
+            body.as_slice().is_none()
+        })
+    }
+
+    fn flush(&mut self) {
+        self.round += 1;
+        self.write_held();
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink, thorough: bool) -> bool {
+        if self.idle_polls > 0 && !thorough {
+            self.idle_polls -= 1;
+            return false;
+        }
+        self.work(sink, thorough)
+    }
+
+    #[inline]
+    fn unfinished(&self) -> bool {
+        !self.holding.is_empty() || self.board.unfinished()
+    }
+
+    // Closing a socket with unread input resets it, which drops all that is unacknowledged.
+    fn drained(&mut self) -> bool {
+        self.flush();
+        self.draining = !self.links.iter_mut().zip(0..).all(|(link, index)| {
+            link.as_mut().is_none_or(|link| link.is_drained(self.board.socket(index)))
+        });
+        !self.draining
+    }
+
+    fn doze(&mut self) -> Option<Duration> {
+        // An edge that was reported, and not followed by an empty read, will not come again.
+        let unread = |&index: &LinkIndex| {
+            self.links[index as usize].as_ref().is_some_and(|link| link.misses == 0)
+        };
+        if self.active.iter().any(unread) || self.write_held() {
+            return Some(Duration::ZERO);
+        }
+        let patrol = self.patrol.map(|at| at.saturating_duration_since(Instant::now()));
+        let drain = std::mem::take(&mut self.draining).then_some(DRAIN_NAP);
+        [self.board.doze(), patrol, drain].into_iter().flatten().min()
+    }
+
+    fn descriptors(&self) -> Option<Descriptors<'_>> {
+        Some(self.board.descriptors())
+    }
+}

@@ -1,0 +1,95 @@
+//! The sending half of a link.
+
+use std::{io, mem, os::fd::AsFd};
+
+use rustix::{
+    io::{Errno, retry_on_intr},
+    net::{SendAncillaryBuffer, SendFlags, send, sendmsg},
+};
+
+use super::{pool::Pool, wire};
+use crate::{
+    frame::Header,
+    provider::{contract::Body, sockets::SEND_FLAGS},
+};
+
+// Through rustix, as the C library's wrappers add a cancellation point to every call.
+const FLAGS: SendFlags = SendFlags::from_bits_retain(SEND_FLAGS as u32);
+
+/// Bytes of accepted frames that the kernel has not taken yet.
+#[derive(Default)]
+pub(super) struct Outbox {
+    bytes: Vec<u8>,
+    /// How many of `bytes` are gone.
+    sent: usize,
+    /// The socket is full, and will say when it is not.
+    pub blocked: bool,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() - self.sent
+    }
+
+    /// Copies a frame in.
+    #[inline]
+    pub fn hold(&mut self, header: &Header, body: &Body<'_>, pool: &mut Pool) {
+        self.borrow(pool).extend_from_slice(&wire::encode(header, body.len()));
+        body.append_to(&mut self.bytes);
+    }
+
+    /// Offers the socket all that is held.
+    pub fn flush(&mut self, socket: impl AsFd, pool: &mut Pool) -> io::Result<()> {
+        let outcome = retry_on_intr(|| send(&socket, &self.bytes[self.sent..], FLAGS));
+        self.account(outcome, self.len(), pool).map(drop)
+    }
+
+    /// Offers the socket all that is held and then a frame, in place. If the socket takes any of
+    /// the frame, holds the rest and returns true.
+    pub fn send_through(
+        &mut self,
+        socket: impl AsFd,
+        header: &Header,
+        body: &[u8],
+        pool: &mut Pool,
+    ) -> io::Result<bool> {
+        let prefix = wire::encode(header, body.len());
+        let parts = [&self.bytes[self.sent..], &prefix, body].map(io::IoSlice::new);
+        let control = &mut SendAncillaryBuffer::default();
+        let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));
+        let taken = self.account(outcome, self.len() + prefix.len() + body.len(), pool)?;
+        if taken > 0 && self.blocked {
+            let bytes = self.borrow(pool);
+            bytes.extend_from_slice(&prefix[taken.min(prefix.len())..]);
+            bytes.extend_from_slice(&body[taken.saturating_sub(prefix.len())..]);
+        }
+        Ok(taken > 0)
+    }
+
+    /// Books a write of `offered` bytes. Returns how many it took beyond those held.
+    fn account(
+        &mut self,
+        outcome: rustix::io::Result<usize>,
+        offered: usize,
+        pool: &mut Pool,
+    ) -> io::Result<usize> {
+        let written = if outcome == Err(Errno::AGAIN) { 0 } else { outcome? };
+        self.blocked = written < offered;
+        let held = written.min(self.len());
+        self.sent += held;
+        if self.len() == 0 {
+            pool.give(mem::take(&mut self.bytes));
+            self.sent = 0;
+        }
+        Ok(written - held)
+    }
+
+    #[inline]
+    fn borrow(&mut self, pool: &mut Pool) -> &mut Vec<u8> {
+        if self.bytes.capacity() == 0 {
+            self.bytes = pool.take();
+        }
+        &mut self.bytes
+    }
+}
