@@ -32,6 +32,13 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(socket: &Socket, slot: Slot, timeout: Duration) -> Self {
+        let remote = socket.peer_addr().ok().and_then(|remote| remote.as_socket());
+        // Loopback has no congestion, and an algorithm that paces (BBR) only slows it. Where the
+        // system forbids the choice, its own stays.
+        #[cfg(target_os = "linux")]
+        if remote.is_some_and(|remote| remote.ip().is_loopback()) {
+            let _ = socket.set_tcp_congestion(b"reno");
+        }
         Self {
             slot,
             inbox: Inbox::default(),
@@ -44,7 +51,7 @@ impl Link {
             misses: 0,
             // The handshake's last message.
             unconfirmed: true,
-            remote: socket.peer_addr().ok().and_then(|remote| remote.as_socket()),
+            remote,
         }
     }
 

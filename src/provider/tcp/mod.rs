@@ -37,7 +37,6 @@ const SMALL_BODY: usize = 16 << 10;
 /// A burst is written out whenever this much is held.
 const BATCH: usize = 48 << 10;
 const COSTS: Costs = Costs { frame: 256 << 10, eager: 256 << 10 };
-const PIECE: usize = 256 << 10;
 /// For payloads that are packed first: small enough to stay in cache.
 const PACKED_PIECE: usize = 60 << 10;
 /// Nothing wakes a sleeper when bytes are acknowledged.
@@ -169,8 +168,11 @@ impl Transport for Tcp {
         COSTS
     }
 
-    fn piece(&mut self, _link: LinkIndex, transfer: &Buffer, _left: usize) -> usize {
-        if transfer.start().is_some() { PIECE } else { PACKED_PIECE }
+    fn piece(&mut self, link: LinkIndex, transfer: &Buffer, _left: usize) -> usize {
+        match self.links.get(link as usize) {
+            Some(Some(link)) if transfer.start().is_some() => link.outbox.piece(),
+            _ => PACKED_PIECE,
+        }
     }
 
     fn send(&mut self, index: LinkIndex, header: &Header, body: &Body<'_>) -> bool {

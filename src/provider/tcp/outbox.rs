@@ -9,12 +9,14 @@ use rustix::{
 
 use super::{pool::Pool, wire};
 use crate::{
-    frame::Header,
+    frame::{Header, MAX_BODY},
     provider::{contract::Body, sockets::SEND_FLAGS},
 };
 
 // Through rustix, as the C library's wrappers add a cancellation point to every call.
 const FLAGS: SendFlags = SendFlags::from_bits_retain(SEND_FLAGS as u32);
+
+const MIN_PIECE: usize = 128 << 10;
 
 /// Bytes of accepted frames that the kernel has not taken yet.
 #[derive(Default)]
@@ -24,12 +26,20 @@ pub(super) struct Outbox {
     sent: usize,
     /// The socket is full, and will say when it is not.
     pub blocked: bool,
+    /// How often [`MIN_PIECE`] has been doubled.
+    growth: u32,
 }
 
 impl Outbox {
     #[inline]
     pub fn len(&self) -> usize {
         self.bytes.len() - self.sent
+    }
+
+    /// The best length for a large body. Long writes are the cheapest, but what the socket does
+    /// not take must be copied and kept, so this grows only while it takes all.
+    pub fn piece(&self) -> usize {
+        MIN_PIECE << self.growth
     }
 
     /// Copies a frame in.
@@ -59,6 +69,11 @@ impl Outbox {
         let control = &mut SendAncillaryBuffer::default();
         let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));
         let taken = self.account(outcome, self.len() + prefix.len() + body.len(), pool)?;
+        if self.blocked {
+            self.growth = self.growth.saturating_sub(1);
+        } else if body.len() >= self.piece() && self.piece() < MAX_BODY {
+            self.growth += 1;
+        }
         if taken > 0 && self.blocked {
             let bytes = self.borrow(pool);
             bytes.extend_from_slice(&prefix[taken.min(prefix.len())..]);

@@ -171,6 +171,38 @@ fn frames_of_all_sizes_cross_in_order_both_ways() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn signals_interrupt_nothing() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static SIGNALS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: libc::c_int) {
+        SIGNALS.fetch_add(1, Relaxed);
+    }
+    if !crate::testing::in_own_process(&[]) {
+        return;
+    }
+    // SAFETY: the structs are valid when zeroed, and the handler only counts.
+    unsafe {
+        // Rust ignores SIGPIPE, but a C host does not.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = count as *const () as usize;
+        libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
+        let mut event: libc::sigevent = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGALRM);
+        event.sigev_notify_thread_id = libc::gettid();
+        let (mut timer, tick) =
+            (std::mem::zeroed(), libc::timespec { tv_sec: 0, tv_nsec: 100_000 });
+        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
+        let often = libc::itimerspec { it_interval: tick, it_value: tick };
+        libc::timer_settime(timer, 0, &often, std::ptr::null_mut());
+    }
+    frames_of_all_sizes_cross_in_order_both_ways();
+    a_failed_write_keeps_what_has_arrived();
+    assert!(SIGNALS.load(Relaxed) > 10);
+}
+
+#[test]
 fn a_lone_frame_leaves_at_once_and_a_burst_is_held() {
     let (mut a, mut b) = pair(&[]);
     assert!(a.send(0, 8) && !a.tcp.unfinished());
