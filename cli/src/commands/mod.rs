@@ -1,0 +1,21 @@
+//! The subcommands, a file each.
+
+mod env;
+mod mpirun;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Mpirun(mpirun::Mpirun),
+    Env(env::Env),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Mpirun(command) => command.run(),
+            Self::Env(command) => command.run(),
+        }
+    }
+}

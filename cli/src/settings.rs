@@ -1,0 +1,32 @@
+//! The settings that a launcher passes on to its ranks.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+
+use anyhow::Result;
+use tagwire::Settings;
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, OsString>;
+
+/// The `TAGWIRE_*` variables of the environment. They, and those among `overrides`, are checked
+/// here so that a mistake is reported once and not by every rank.
+pub fn checked(overrides: impl IntoIterator<Item = (String, OsString)>) -> Result<Variables> {
+    let ours = |(name, _): &(String, OsString)| {
+        name.starts_with("TAGWIRE_") && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    };
+    let inherited =
+        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let inherited: Variables = inherited.filter(ours).collect();
+
+    let mut settings = Settings::default();
+    for (name, value) in inherited.clone().into_iter().chain(overrides.into_iter().filter(ours)) {
+        if Settings::TABLE.iter().any(|setting| setting.name == name) {
+            settings.set(&name, &value.to_string_lossy())?;
+        } else {
+            eprintln!("tagwire: warning: {name} is not a setting; `tagwire info` lists them");
+        }
+    }
+    Ok(inherited)
+}

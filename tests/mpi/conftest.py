@@ -1,0 +1,30 @@
+"""Installs the command as a user does, for every test to share."""
+
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("launch")
+
+from launch import ROOT, Tagwire, compile_c, run  # noqa: E402
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--tagwire", type=Path, help="test this binary instead of installing one")
+
+
+@pytest.fixture(scope="session")
+def tagwire(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Tagwire:
+    path: Path | None = pytestconfig.getoption("tagwire")
+    if path is None:
+        root = tmp_path_factory.mktemp("install")
+        install = ["cargo", "install", "--locked", "--path", str(ROOT / "cli"), "--root", str(root)]
+        run(install, deadline=1200).succeeded()
+        path = root / "bin/tagwire"
+    return Tagwire(path.resolve(), tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A program in which every rank sends to every other."""
+    return compile_c(ROOT / "tests/mpi/hosts/pairs.c", tmp_path_factory.mktemp("pairs"))

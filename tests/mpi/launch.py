@@ -1,0 +1,148 @@
+"""Runs jobs under a deadline, and reads tagwire's counters from their output."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROVIDERS = ["shm", "tcp"]
+OB1 = ["--mca", "pml", "ob1", "--mca", "btl", "self,tagwire"]
+
+Words = Sequence[str | Path | int]
+Variables = Mapping[str, str]
+
+ANY_USER = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+ON_LOOPBACK = {
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "TAGWIRE_IFACE": "lo",
+}
+STATS_LINE = re.compile(r"tagwire rank (\d+): (\w+) messages=(\d+) bytes=(\d+) one_sided=(\d+)")
+
+
+class Traffic(NamedTuple):
+    rank: int
+    provider: str
+    messages: int
+    bytes: int
+    one_sided: int
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    def __str__(self) -> str:
+        return f"status {self.status}\n{self.stdout[-4000:]}\n{self.stderr[-8000:]}"
+
+    def succeeded(self) -> "Outcome":
+        if self.status != 0:
+            pytest.fail(str(self), pytrace=False)
+        return self
+
+    def traffic(self, provider: str | None = None) -> list[Traffic]:
+        """What each rank sent to other ranks."""
+        lines = STATS_LINE.findall(self.stderr)
+        every = [Traffic(int(rank), name, *map(int, counts)) for rank, name, *counts in lines]
+        return [t for t in every if t.provider != "self" and provider in (None, t.provider)]
+
+    def assert_carried_by(self, *providers: str) -> None:
+        self.succeeded()
+        assert {t.provider for t in self.traffic()} == set(providers), str(self)
+
+    def one_sided(self, provider: str) -> int:
+        return sum(t.one_sided for t in self.traffic(provider))
+
+
+def environment(variables: Variables) -> dict[str, str]:
+    """The caller's environment, less whatever would steer tagwire or Open MPI."""
+    steers = ("TAGWIRE_", "OMPI_MCA_", "SLURM_", "PBS_")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
+    return inherited | ANY_USER | dict(variables)
+
+
+def start(command: Words, variables: Variables = {}) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [str(word) for word in command],
+        env=environment(variables),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    )
+
+
+def finish(job: subprocess.Popen[str], deadline: float = 120) -> Outcome:
+    """Waits for a job. Past the deadline it is ended, with the status that `timeout` gives."""
+    try:
+        stdout, stderr = job.communicate(timeout=deadline)
+    except subprocess.TimeoutExpired:
+        return Outcome(124, *stop(job))
+    except BaseException:
+        stop(job)
+        raise
+    return Outcome(job.returncode, stdout, stderr)
+
+
+def stop(job: subprocess.Popen[str]) -> tuple[str, str]:
+    # Asked politely, mpirun takes its ranks with it.
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, how)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            stdout, stderr = job.communicate(timeout=10)
+            return stdout, f"{stderr}\nstopped at its deadline"
+    return "", "stopped at its deadline"
+
+
+def run(command: Words, variables: Variables = {}, deadline: float = 120) -> Outcome:
+    return finish(start(command, variables), deadline)
+
+
+def compile_c(source: Path, folder: Path) -> Path:
+    program = folder / source.stem
+    flags = ["-O1", "-g", "-Wall", "-pthread"]
+    run(["mpicc", *flags, source, "-o", program, "-lm"]).succeeded()
+    return program
+
+
+def crowd(ranks: int) -> list[str]:
+    """mpirun's options for this many ranks on however few cores."""
+    return ["--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+
+
+@dataclass
+class Tagwire:
+    """The installed command, with a cache of its own."""
+
+    path: Path
+    cache: Path
+
+    def start(self, arguments: Words, variables: Variables = {}) -> subprocess.Popen[str]:
+        usual = ON_LOOPBACK | {"XDG_CACHE_HOME": str(self.cache), "TAGWIRE_STATS": "1"}
+        return start([self.path, *arguments], usual | dict(variables))
+
+    def run(self, arguments: Words, variables: Variables = {}) -> Outcome:
+        return finish(self.start(arguments, variables))
+
+    def mpirun(
+        self,
+        provider: str,
+        ranks: int,
+        arguments: Words,
+        variables: Variables = {},
+        deadline: float = 120,
+    ) -> Outcome:
+        variables = {"TAGWIRE_PROVIDERS": provider, **variables}
+        return finish(self.start(["mpirun", *crowd(ranks), *arguments], variables), deadline)

@@ -1,0 +1,29 @@
+"""The MTL and the BTL share one endpoint."""
+
+from pathlib import Path
+
+from launch import Tagwire, compile_c
+
+RANKS = 3
+
+
+def mapped(maps: Path, name: str) -> set[str]:
+    """The inodes of the mapped files that have this in their names."""
+    return {line.split()[4] for line in maps.read_text().splitlines() if name in line}
+
+
+def test_one_endpoint_one_listener_and_one_set_of_rings(tagwire: Tagwire, tmp_path: Path) -> None:
+    program = compile_c(Path(__file__).with_name("hosts") / "footprint.c", tmp_path)
+    outcome = tagwire.mpirun("shm,tcp", RANKS, [program, tmp_path])
+    outcome.assert_carried_by("shm")
+    assert sorted(t.rank for t in outcome.traffic()) == list(range(RANKS))
+    assert all(0 < t.one_sided < t.messages for t in outcome.traffic()), str(outcome)
+
+    homes: set[str] = set()
+    for rank in range(RANKS):
+        maps = tmp_path / f"{rank}.maps"
+        assert len(mapped(maps, "_tagwire.so")) == 1
+        assert len(mapped(maps, "memfd:tagwire-ring")) == 2 * (RANKS - 1)
+        assert sorted(maps.with_suffix(".listeners").read_text().split()) == ["inet", "unix"]
+        homes |= mapped(maps, "memfd:tagwire-home")
+    assert len(homes) == RANKS

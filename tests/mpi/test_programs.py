@@ -1,0 +1,39 @@
+"""The C programs under programs/, each over every provider and every path through Open MPI.
+
+A program starts with `// ranks: N`, and may go on with `// skip: ob1 cm` to leave paths out.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from launch import OB1, PROVIDERS, Tagwire, compile_c
+
+PATHS = {"default": [], "ob1": OB1, "cm": ["--mca", "mtl_tagwire_direct", "0"]}
+
+
+def directive(source: Path, name: str) -> list[str]:
+    found = re.search(rf"^// {name}: (.*)", source.read_text(), re.MULTILINE)
+    return found[1].split() if found else []
+
+
+def cases() -> Iterator[tuple[str, str]]:
+    for source in sorted(Path(__file__).with_name("programs").glob("*.c")):
+        yield from ((source.stem, path) for path in PATHS if path not in directive(source, "skip"))
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("programs")
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize(("name", "path"), list(cases()))
+def test_program(tagwire: Tagwire, built: Path, name: str, path: str, provider: str) -> None:
+    source = Path(__file__).with_name("programs") / f"{name}.c"
+    if not (built / name).exists():
+        compile_c(source, built)
+    ranks = int(directive(source, "ranks")[0])
+    tagwire.mpirun(provider, ranks, [*PATHS[path], built / name]).assert_carried_by(provider)
