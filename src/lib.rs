@@ -22,5 +22,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use operation::{
     Access, Filter, Flags, Key, Level, Options, Peer, Posted, Probed, Received, RecvId, Target,
 };
+#[cfg(feature = "sim")]
+pub use provider::sim;
 pub use settings::{ProviderName, Setting, Settings};
 pub use tag::{Format, Tag};

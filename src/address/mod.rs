@@ -47,7 +47,7 @@ impl Address {
     /// The most bytes that [`Self::to_bytes`] gives for the address of an endpoint.
     pub const MAX_BYTES: usize = 112;
 
-    fn new(id: u64, token: Token) -> Self {
+    pub(crate) fn new(id: u64, token: Token) -> Self {
         Self { id, token, site: Arc::default(), tcp_port: 0, shm: false }
     }
 
