@@ -6,6 +6,7 @@ mod buffer;
 mod completion;
 mod error;
 mod frame;
+pub mod launch;
 mod mac;
 mod matching;
 mod operation;

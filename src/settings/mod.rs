@@ -12,6 +12,9 @@ use tracing::level_filters::LevelFilter;
 
 use crate::error::{Error, Result};
 
+/// What `tagwire run` sets for each rank: its number, the job's size, and the way to the launcher.
+pub(crate) const LAUNCH_VARIABLES: [&str; 3] = ["TAGWIRE_RANK", "TAGWIRE_SIZE", "TAGWIRE_RUN"];
+
 /// A provider, as `TAGWIRE_PROVIDERS` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -74,6 +77,7 @@ pub struct Settings {
     /// `None` to let the system choose.
     pub(crate) ports: Option<RangeInclusive<u16>>,
     pub(crate) timeout: Duration,
+    pub(crate) join_timeout: Duration,
     pub(crate) unexpected: usize,
     pub(crate) stats: bool,
     log: LevelFilter,
@@ -119,6 +123,13 @@ impl Settings {
             },
         },
         Setting {
+            name: "TAGWIRE_JOIN_TIMEOUT",
+            values: "a time, in ms, s, min or h",
+            default: "5min",
+            meaning: "How long a Rust program's join waits for the other ranks to start.",
+            store: |to, text| parse::time(text).map(|value| to.join_timeout = value),
+        },
+        Setting {
             name: "TAGWIRE_UNEXPECTED",
             values: "a size of at least 1MiB, in bytes or with K, M, G or T (powers of 1024)",
             default: "256MiB",
@@ -157,7 +168,7 @@ impl Settings {
             let name = name.to_string_lossy();
             if Self::TABLE.iter().any(|setting| setting.name == name) {
                 settings.set(&name, &value.to_string_lossy())?;
-            } else if name.starts_with("TAGWIRE_") {
+            } else if name.starts_with("TAGWIRE_") && !LAUNCH_VARIABLES.contains(&&*name) {
                 settings.unknown.push(name.into_owned());
             }
         }
@@ -209,6 +220,7 @@ impl Default for Settings {
             interfaces: InterfaceFilter::default(),
             ports: None,
             timeout: Duration::ZERO,
+            join_timeout: Duration::ZERO,
             unexpected: 0,
             stats: false,
             log: LevelFilter::OFF,
