@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from launch import Outcome, Variables, Words, run
+from launch import UNSET, Outcome, Variables, Words, run
 
 SHARED = Path("/tmp/shared")
 ADDRESSES = {"alpha": "10.77.0.1", "beta": "10.77.0.2"}
@@ -57,7 +57,7 @@ class Cluster:
     shared: Path
     pids: dict[str, int]
 
-    def on(self, host: str, command: Words, variables: Variables = {}) -> Outcome:
+    def on(self, host: str, command: Words, variables: Variables = UNSET) -> Outcome:
         enter = ["nsenter", f"--target={self.pids[host]}", *UNSHARE[1:], f"--wdns={SHARED}"]
         own = {"HOME": "/tmp/home", "XDG_CACHE_HOME": "", "TMPDIR": "/tmp"}
         return run([*enter, *command], own | dict(variables))
@@ -65,7 +65,7 @@ class Cluster:
     def shell(self, host: str, script: str) -> str:
         return self.on(host, ["sh", "-ec", script]).succeeded().stdout
 
-    def mpirun(self, arguments: Words, variables: Variables = {}) -> Outcome:
+    def mpirun(self, arguments: Words, variables: Variables = UNSET) -> Outcome:
         """`tagwire mpirun` on alpha."""
         options = [
             *("--mca", "plm_rsh_agent", f"{SHARED}/remote-shell"),

@@ -18,8 +18,12 @@ OB1 = ["--mca", "pml", "ob1", "--mca", "btl", "self,tagwire"]
 
 Words = Sequence[str | Path | int]
 Variables = Mapping[str, str]
+UNSET: Variables = {}
 
 ANY_USER = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# With epoll, Debian's PMIx 4.2 now and then leaves a spawned child waiting in MPI_Init for ever,
+# whatever the transport.
+RELIABLE_SPAWN = {"EVENT_NOEPOLL": "1"}
 ON_LOOPBACK = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
@@ -68,10 +72,10 @@ def environment(variables: Variables) -> dict[str, str]:
     """The caller's environment, less whatever would steer tagwire or Open MPI."""
     steers = ("TAGWIRE_", "OMPI_MCA_", "SLURM_", "PBS_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
-    return inherited | ANY_USER | dict(variables)
+    return inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
 
 
-def start(command: Words, variables: Variables = {}) -> subprocess.Popen[str]:
+def start(command: Words, variables: Variables = UNSET) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [str(word) for word in command],
         env=environment(variables),
@@ -106,7 +110,7 @@ def stop(job: subprocess.Popen[str]) -> tuple[str, str]:
     return "", "stopped at its deadline"
 
 
-def run(command: Words, variables: Variables = {}, deadline: float = 120) -> Outcome:
+def run(command: Words, variables: Variables = UNSET, deadline: float = 120) -> Outcome:
     return finish(start(command, variables), deadline)
 
 
@@ -129,11 +133,11 @@ class Tagwire:
     path: Path
     cache: Path
 
-    def start(self, arguments: Words, variables: Variables = {}) -> subprocess.Popen[str]:
+    def start(self, arguments: Words, variables: Variables = UNSET) -> subprocess.Popen[str]:
         usual = ON_LOOPBACK | {"XDG_CACHE_HOME": str(self.cache), "TAGWIRE_STATS": "1"}
         return start([self.path, *arguments], usual | dict(variables))
 
-    def run(self, arguments: Words, variables: Variables = {}) -> Outcome:
+    def run(self, arguments: Words, variables: Variables = UNSET) -> Outcome:
         return finish(self.start(arguments, variables))
 
     def mpirun(
@@ -141,7 +145,7 @@ class Tagwire:
         provider: str,
         ranks: int,
         arguments: Words,
-        variables: Variables = {},
+        variables: Variables = UNSET,
         deadline: float = 120,
     ) -> Outcome:
         variables = {"TAGWIRE_PROVIDERS": provider, **variables}
