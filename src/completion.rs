@@ -72,3 +72,31 @@ impl Completion {
         Self { context, kind, error: None, source, len, lost: 0, offset: 0, tag, data: None }
     }
 }
+
+bitflags::bitflags! {
+    /// What a counter counts.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Events: u8 {
+        /// Sends and injects.
+        const SEND = 1;
+        /// Receives.
+        const RECV = 1 << 1;
+        /// Gets and fetching atomics.
+        const READ = 1 << 2;
+        /// Puts and base atomics.
+        const WRITE = 1 << 3;
+        /// Peers' gets and fetching atomics on this endpoint's regions.
+        const REMOTE_READ = 1 << 4;
+        /// Peers' puts and base atomics on this endpoint's regions.
+        const REMOTE_WRITE = 1 << 5;
+    }
+}
+
+/// What each counted event adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// One.
+    Completions,
+    /// Its length.
+    Bytes,
+}

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use crate::frame::Body;
 use crate::{address::Address, buffer::Buffer, error::Error, frame::Header};
 
 /// A provider's own index for one of its links. A link carries frames both ways between two
@@ -14,65 +15,11 @@ pub(crate) type LinkIndex = u32;
 /// The engine's index for a peer, which the provider hands back with each event on the link.
 pub(crate) type Slot = u32;
 
-/// The body of an outgoing frame: `len` bytes of `buffer` from `offset` on.
-///
-/// Reading may advance a cursor, so a provider reads a body once, and only if it accepts the frame.
-pub(crate) struct Body<'a> {
-    buffer: &'a Buffer,
-    offset: usize,
-    len: usize,
-}
-
-impl<'a> Body<'a> {
-    /// # Safety
-    /// The range lies within `buffer`, which is valid for reads during `'a`.
-    #[inline]
-    pub unsafe fn new(buffer: &'a Buffer, offset: usize, len: usize) -> Self {
-        Self { buffer, offset, len }
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// The length of the whole transfer that this body is a piece of.
-    #[inline]
-    pub fn transfer_len(&self) -> usize {
-        self.buffer.len()
-    }
-
-    /// The bytes in place, if they are contiguous.
-    #[inline]
-    pub fn as_slice(&self) -> Option<&'a [u8]> {
-        // SAFETY: promised to `new`.
-        unsafe { self.buffer.bytes(self.offset, self.len) }
-    }
-
-    /// Copies the body to the start of `to`.
-    #[inline]
-    pub fn copy_to(&self, to: &mut [u8]) {
-        // SAFETY: promised to `new`.
-        unsafe { self.buffer.read(self.offset, &mut to[..self.len]) }
-    }
-
-    /// Copies the body to the end of `to`.
-    #[inline]
-    pub fn append_to(&self, to: &mut Vec<u8>) {
-        if let Some(bytes) = self.as_slice() {
-            return to.extend_from_slice(bytes);
-        }
-        let start = to.len();
-        to.resize(start + self.len, 0);
-        self.copy_to(&mut to[start..]);
-    }
-}
-
 /// What a link costs, as the sizes that the engine should use on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Costs {
-    /// The longest body that the link is sure to accept once it drains; at least `MIN_BODY`.
-    /// A message up to this long travels as one frame.
+    /// A message up to this long is offered as one frame; at least `MIN_BODY`. If the link refuses
+    /// one longer than `MIN_BODY`, it goes in pieces instead.
     pub frame: usize,
     /// How much of a message is worth sending before its receive is known: about what the link
     /// moves in a round trip, or more where an extra copy is cheap. At least `frame`.
@@ -131,7 +78,7 @@ pub(crate) trait Transport {
     fn costs(&self, link: LinkIndex) -> Costs;
 
     /// The best body length for the next piece of `transfer`, of which `left` bytes are unsent.
-    /// At least 1; the engine caps it at `left`.
+    /// At least 1, and sure to be taken once the link drains; the engine caps it at `left`.
     fn piece(&mut self, link: LinkIndex, transfer: &Buffer, left: usize) -> usize;
 
     /// Takes a frame whole, so that its memory can be reused on return, or returns false because

@@ -1,0 +1,118 @@
+//! Closing an endpoint, and what it has carried.
+
+use std::{io::Write, sync::atomic::Ordering, thread, time::Duration};
+
+use super::{Endpoint, Inner, core::Core};
+use crate::engine::Engine;
+
+/// With no thread there is no way to sleep, and the peer may be waiting for this very thread.
+const SIMULATED_ROUNDS: usize = 10_000;
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+/// What an endpoint has sent through one provider.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The provider's name.
+    pub provider: &'static str,
+    /// Messages and one-sided operations.
+    pub messages: u64,
+    /// Their payload.
+    pub bytes: u64,
+    /// One-sided operations alone.
+    pub one_sided: u64,
+}
+
+fn traffic(engine: &Engine) -> Vec<Traffic> {
+    let used = engine.tallies().filter(|(_, tally)| tally.messages > 0);
+    used.map(|(provider, t)| Traffic {
+        provider,
+        messages: t.messages,
+        bytes: t.bytes,
+        one_sided: t.one_sided,
+    })
+    .collect()
+}
+
+impl Endpoint {
+    /// What each provider that has carried any traffic has sent for this endpoint.
+    pub fn stats(&self) -> Vec<Traffic> {
+        self.engine(|engine| traffic(engine))
+    }
+
+    /// Drops pending operations without entries, transmits injects and the sends that were
+    /// reported complete, and hangs up. Afterwards no buffer or region is touched, and posting
+    /// fails with `BadState`.
+    ///
+    /// If a link is full of such sends, this waits until its peer reads them or dies;
+    /// [`abort`](Self::abort) the peer first to give them up.
+    pub fn close(&self) {
+        self.0.close();
+    }
+}
+
+impl Inner {
+    pub(super) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    fn close(&self) {
+        if self.is_inherited() {
+            return;
+        }
+        let core = &self.core;
+        core.stopping.store(true, Ordering::Release);
+        core.prompt();
+        let attendant = self.thread.lock().take();
+        let alarms = attendant.map(|(attendant, alarms)| {
+            // A waker may drop the last handle on the progress thread itself.
+            if attendant.thread().id() != thread::current().id() {
+                let _ = attendant.join();
+            }
+            alarms
+        });
+
+        let mut locked = core.locked.borrow();
+        let engine = &mut locked.engine;
+        if !engine.begin_closing() {
+            return;
+        }
+        for round in 0.. {
+            let happened = engine.progress_thoroughly(true);
+            match &alarms {
+                _ if engine.owes_nothing() => break,
+                None if round == SIMULATED_ROUNDS => break,
+                Some(alarms) if !happened => {
+                    alarms.await_traffic(
+                        engine.doze().map_or(LONGEST_NAP, |nap| nap.min(LONGEST_NAP)),
+                    );
+                }
+                _ => {}
+            }
+        }
+        engine.end_closing();
+        let carried = traffic(engine);
+        Core::wake(locked, |_| true);
+
+        for Traffic { provider, messages, bytes, one_sided } in
+            carried.iter().filter(|_| self.prints_stats)
+        {
+            let name = &self.name;
+            let line = format!(
+                "tagwire {name}: {provider} messages={messages} bytes={bytes} one_sided={one_sided}\n"
+            );
+            // One write, so that ranks' lines do not mix.
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // The thread does not exist here, and the engine may have been copied in mid-step.
+            std::mem::forget((self.core.clone(), self.thread.get_mut().take()));
+        }
+        self.close();
+    }
+}

@@ -1,0 +1,127 @@
+//! What an endpoint's handles and its progress thread share, and the one way into the engine.
+
+use std::{
+    io::Write,
+    os::unix::net::UnixStream,
+    sync::atomic::{AtomicBool, AtomicU32, Ordering},
+    task::Waker,
+};
+
+use smallvec::SmallVec;
+
+use super::lock::{BiasedLock, Guard};
+use crate::engine::Engine;
+
+/// Somebody to wake, once, at the next entry or counter change.
+pub struct Sleeper {
+    pub waker: Waker,
+    /// An unexpected message is worth a wake-up too.
+    pub curious: bool,
+}
+
+pub struct Locked {
+    pub engine: Engine,
+    pub sleepers: Vec<Sleeper>,
+    /// Counts the application's calls.
+    pub calls: u32,
+    /// The progress thread is looking in from time to time, and needs no prompting.
+    pub attended: bool,
+    pub auto_progress: bool,
+}
+
+impl Locked {
+    /// Whether the progress thread has to step in when the application stays away.
+    pub fn needs_attendance(&self) -> bool {
+        self.auto_progress || !self.sleepers.is_empty() || self.engine.has_duties()
+    }
+}
+
+pub struct Core {
+    pub locked: BiasedLock<Locked>,
+    /// Counts the application's polls. Written under the lock.
+    pub polls: AtomicU32,
+    /// Counts rounds of progress in which something happened. Written under the lock.
+    pub activity: AtomicU32,
+    /// Time has passed, so the next poll should overlook nothing.
+    pub overdue: AtomicBool,
+    /// The application has gone to sleep, so the thread need not wait to see that it is away.
+    pub handed_over: AtomicBool,
+    pub stopping: AtomicBool,
+    /// Wakes the progress thread, if there is one.
+    pub prompt: Option<UnixStream>,
+}
+
+#[inline(always)]
+pub fn bump(count: &AtomicU32) {
+    count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+}
+
+impl Core {
+    /// Runs one of the application's calls.
+    #[inline(always)]
+    pub fn call<R>(&self, call: impl FnOnce(&mut Locked) -> R) -> R {
+        let mut locked = self.locked.lock();
+        locked.calls = locked.calls.wrapping_add(1);
+        let result = call(&mut locked);
+        if (locked.engine.stirred() & !locked.attended) | !locked.sleepers.is_empty() {
+            self.leave_with_care(locked);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn leave_with_care(&self, mut locked: Guard<'_, Locked>) {
+        let prompt = locked.engine.stirred() && !locked.attended && locked.needs_attendance();
+        locked.attended |= prompt;
+        locked.engine.calm();
+        Self::leave(locked);
+        if prompt {
+            self.prompt();
+        }
+    }
+
+    /// Unlocks, then wakes the sleepers that there is news for. Returns whether there were any.
+    pub fn leave(mut locked: Guard<'_, Locked>) -> bool {
+        if locked.sleepers.is_empty() {
+            return false;
+        }
+        let news = locked.engine.take_news();
+        Self::wake(locked, |sleeper| news.outcome || (news.message && sleeper.curious))
+    }
+
+    /// Wakers are the application's code, so they run, and are dropped, outside the lock.
+    pub fn wake(mut locked: Guard<'_, Locked>, picks: impl Fn(&Sleeper) -> bool) -> bool {
+        let woken: SmallVec<[_; 4]> =
+            locked.sleepers.extract_if(.., |sleeper| picks(sleeper)).collect();
+        drop(locked);
+        woken.into_iter().map(|sleeper| sleeper.waker.wake()).count() > 0
+    }
+
+    /// One round of progress on the application's thread.
+    #[inline(always)]
+    pub fn progress(&self, engine: &mut Engine) -> bool {
+        bump(&self.polls);
+        let happened = if self.overdue.load(Ordering::Relaxed) {
+            self.catch_up(engine)
+        } else {
+            engine.progress()
+        };
+        if happened {
+            bump(&self.activity);
+        }
+        happened
+    }
+
+    #[cold]
+    fn catch_up(&self, engine: &mut Engine) -> bool {
+        self.overdue.store(false, Ordering::Relaxed);
+        engine.progress_thoroughly(true)
+    }
+
+    pub fn prompt(&self) {
+        if let Some(mut prompt) = self.prompt.as_ref() {
+            // A full socket has woken the thread already.
+            let _ = prompt.write(&[0]);
+        }
+    }
+}

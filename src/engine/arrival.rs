@@ -1,0 +1,231 @@
+//! Arriving messages: giving them to a receive, or holding them until there is one.
+
+use super::{
+    credit::charge,
+    records::{Destination, Inbound, Label, Message, Payload, Recv},
+    staging,
+    state::State,
+    wire::{self, Checked, require},
+};
+use crate::{
+    buffer::copy,
+    completion::Completion,
+    frame::Header,
+    limits::{MAX_MESSAGE, MAX_PENDING},
+    matching::Envelope,
+    provider::contract::Slot,
+};
+
+#[inline(always)]
+fn describe(slot: Slot, header: &Header, len: usize) -> (Envelope, Label) {
+    let label = Label { slot, tag: wire::tag_of(header), len, data: wire::data_of(header) };
+    (Envelope { source: slot, group: header.id, tag: header.first }, label)
+}
+
+impl State {
+    #[inline(always)]
+    pub fn on_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let (envelope, label) = describe(slot, header, body.len());
+        let Some(recv) = self.take_recv(label.tag.format, &envelope, body.len()) else {
+            return self.hold_eager(header, envelope, body);
+        };
+        // SAFETY: a posted receive's buffer is valid.
+        if self.on_thread && unsafe { recv.buffer.needs_caller() } {
+            self.defer_whole(recv, label, body);
+        } else {
+            let entry = self.store(&recv, &label, body);
+            self.report_recv(&recv, entry);
+        }
+        self.refund(slot, charge(body.len()));
+        Ok(())
+    }
+
+    /// Copies what fits of a whole message.
+    #[inline(always)]
+    fn store(&self, recv: &Recv, label: &Label, bytes: &[u8]) -> Completion {
+        let entry = self.entry(recv, label);
+        // SAFETY: a pending receive's buffer is valid, and the entry's length fits in it.
+        unsafe { recv.buffer.write(0, &bytes[..entry.len]) };
+        entry
+    }
+
+    #[inline(always)]
+    fn refund(&mut self, slot: Slot, charge: usize) {
+        if let Some(grant) = self.contacts[slot].session.credit.refund(charge) {
+            self.grant(slot, grant);
+        }
+    }
+
+    #[cold]
+    pub fn grant(&mut self, slot: Slot, amount: usize) {
+        self.tell(slot, &wire::header(wire::CREDIT, 0, amount as u64, 0));
+    }
+
+    #[inline]
+    fn charge_window(&mut self, slot: Slot, charge: usize) -> Checked {
+        require(self.contacts[slot].session.credit.hold(charge), "more payload than its credit")
+    }
+
+    #[inline(always)]
+    fn hold(&mut self, header: &Header, envelope: Envelope, message: Message) {
+        self.contacts[envelope.source].messages += 1;
+        self.message_held = true;
+        self.queues(wire::tag_of(header).format).unexpected.push(envelope, message);
+    }
+
+    #[inline(never)]
+    fn hold_eager(&mut self, header: &Header, envelope: Envelope, body: &[u8]) -> Checked {
+        let (len, charge) = (body.len(), charge(body.len()));
+        self.charge_window(envelope.source, charge)?;
+        let payload = if len <= staging::INLINE {
+            let mut bytes = [0; staging::INLINE];
+            // SAFETY: the length was just checked.
+            unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), len) };
+            Payload::Inline(bytes)
+        } else {
+            let mut bytes = self.staging.take(len);
+            bytes.extend_from_slice(body);
+            Payload::Staged(bytes)
+        };
+        let (data, flags, charge) = (header.second, header.flags, charge as u32);
+        self.hold(header, envelope, Message { len, data, payload, charge, pooled: false, flags });
+        Ok(())
+    }
+
+    pub fn on_start(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let (start, first) = wire::split::<wire::Start>(body)?;
+        let (len, eager, id) = (start.len as usize, start.eager as usize, start.transfer);
+        let sound = len <= MAX_MESSAGE && eager <= len.min(staging::MAX) && first.len() <= eager;
+        require(sound && !self.arriving.contains_key(&(slot, id)), "a malformed announcement")?;
+        require((self.contacts[slot].messages as usize) < 2 * MAX_PENDING, "too many messages")?;
+        let (envelope, label) = describe(slot, header, len);
+        let spent = if eager > 0 { charge(eager) } else { 0 };
+        let transfer = |to| Inbound {
+            slot,
+            id,
+            flags: header.flags,
+            arrived: 0,
+            granted: eager,
+            settled: eager == len && eager > 0,
+            to,
+        };
+
+        if let Some(recv) = self.take_recv(label.tag.format, &envelope, len) {
+            self.refund(slot, spent);
+            let index =
+                self.admit(transfer(Destination::Recv { recv, label, undelivered: Vec::new() }));
+            self.absorb(index, first);
+            return Ok(());
+        }
+
+        self.charge_window(slot, spent)?;
+        // Buffering a message that lacked only credit lets a program that sends before it
+        // receives go on until the whole pool is used.
+        let pooled = header.flags & wire::BUFFER != 0
+            && eager == 0
+            && len <= staging::MAX
+            && self.pool.try_take(charge(len));
+        let payload = if eager > 0 || pooled {
+            let staged = self.staging.take(if pooled { len } else { eager });
+            let index = self.admit(transfer(Destination::Staging(staged)));
+            if pooled {
+                self.request(index, len, true);
+            }
+            self.absorb(index, first);
+            Payload::Streaming(index)
+        } else {
+            Payload::Announced(id)
+        };
+        let charge = if pooled { charge(len) } else { spent } as u32;
+        let (data, flags) = (header.second, header.flags);
+        self.hold(header, envelope, Message { len, data, payload, charge, pooled, flags });
+        Ok(())
+    }
+
+    /// Gives a held message to a receive, or discards it. Returns the receive's entry if that ends
+    /// it at once.
+    #[inline(always)]
+    pub fn hand_over(
+        &mut self,
+        label: Label,
+        message: Message,
+        recv: Option<Recv>,
+    ) -> Option<Completion> {
+        let slot = label.slot;
+        let contact = &mut self.contacts[slot];
+        contact.messages -= 1;
+        if message.pooled {
+            self.pool.give(message.charge as usize);
+        } else {
+            contact.session.credit.unhold(message.charge as usize);
+            self.refund(slot, message.charge as usize);
+        }
+        let entry = match message.payload {
+            Payload::Inline(bytes) => recv.map(|recv| self.store(&recv, &label, &bytes)),
+            payload => self.hand_over_long(label, payload, message.flags, recv),
+        };
+        if message.pooled {
+            self.contacts.release_if_unused(slot, &mut self.pool);
+        }
+        entry
+    }
+
+    #[inline(never)]
+    fn hand_over_long(
+        &mut self,
+        label: Label,
+        payload: Payload,
+        flags: u8,
+        recv: Option<Recv>,
+    ) -> Option<Completion> {
+        let to = match recv {
+            Some(recv) => Destination::Recv { recv, label, undelivered: Vec::new() },
+            None => Destination::Discard,
+        };
+        match payload {
+            Payload::Inline(_) => unreachable!("the caller stores these"),
+            Payload::Staged(bytes) => {
+                let entry = recv.map(|recv| self.store(&recv, &label, &bytes));
+                self.staging.give(bytes);
+                return entry;
+            }
+            Payload::Lost(error) => {
+                return recv.map(|recv| self.failed_entry(&recv, &label, error));
+            }
+            Payload::Announced(id) => {
+                let slot = label.slot;
+                let index = self.admit(Inbound {
+                    slot,
+                    id,
+                    flags,
+                    arrived: 0,
+                    granted: 0,
+                    settled: false,
+                    to,
+                });
+                self.advance(index);
+            }
+            Payload::Streaming(index) => {
+                let transfer = &mut self.inbound[index as usize];
+                let Destination::Staging(staged) = std::mem::replace(&mut transfer.to, to) else {
+                    unreachable!("a held message is staged")
+                };
+                // Asking first lets the sender work during the copy.
+                transfer.arrived = 0;
+                self.request_more(index);
+                self.absorb(index, &staged);
+                self.staging.give(staged);
+            }
+        }
+        None
+    }
+
+    pub fn failed_entry(
+        &self,
+        recv: &Recv,
+        label: &Label,
+        error: crate::error::ErrorKind,
+    ) -> Completion {
+        Completion { error: Some(error), len: 0, lost: 0, ..self.entry(recv, label) }
+    }
+}

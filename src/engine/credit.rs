@@ -1,0 +1,125 @@
+//! Flow control: how much unexpected payload a peer may make this endpoint hold.
+//!
+//! Each contacted peer has a window, which starts at a floor and grows out of one pool when the
+//! peer runs short. A sender without credit still sends headers, so credit never blocks matching.
+
+use super::staging;
+
+/// Both sides assume this window from the start.
+const FLOOR: usize = 32 << 10;
+/// More than any link holds in flight.
+const CEILING: usize = 8 << 20;
+/// The matcher's entry and index, with the slack of growing tables.
+const OVERHEAD: usize = 256;
+
+/// What holding `len` bytes of one message costs.
+#[inline(always)]
+pub fn charge(len: usize) -> usize {
+    OVERHEAD + if len <= staging::INLINE { 0 } else { staging::capacity_for(len) }
+}
+
+#[derive(Default)]
+pub struct Pool {
+    cap: usize,
+    used: usize,
+}
+
+impl Pool {
+    pub fn new(cap: usize) -> Self {
+        Self { cap, used: 0 }
+    }
+
+    fn free(&self) -> usize {
+        self.cap.saturating_sub(self.used)
+    }
+
+    pub fn try_take(&mut self, amount: usize) -> bool {
+        let fits = amount <= self.free();
+        if fits {
+            self.take(amount);
+        }
+        fits
+    }
+
+    /// Accounts for memory that is already promised.
+    pub fn take(&mut self, amount: usize) {
+        self.used += amount;
+    }
+
+    pub fn give(&mut self, amount: usize) {
+        self.used -= amount;
+    }
+}
+
+/// Both directions of one peer's account.
+pub struct Credit {
+    /// What this side may still send.
+    available: usize,
+    starvation_told: bool,
+    window: usize,
+    /// Spent by the peer on messages that are still held.
+    held: usize,
+    /// Spent by the peer, free again, and not yet granted back.
+    owed: usize,
+}
+
+impl Credit {
+    pub fn open(pool: &mut Pool) -> Self {
+        pool.take(FLOOR);
+        Self { available: FLOOR, starvation_told: false, window: FLOOR, held: 0, owed: 0 }
+    }
+
+    pub fn close(&self, pool: &mut Pool) {
+        pool.give(self.window);
+    }
+
+    #[inline(always)]
+    pub fn covers(&self, charge: usize) -> bool {
+        charge <= self.available
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, charge: usize) {
+        self.available -= charge;
+    }
+
+    /// Returns whether the peer has yet to hear of it.
+    pub fn starve(&mut self) -> bool {
+        !std::mem::replace(&mut self.starvation_told, true)
+    }
+
+    pub fn on_grant(&mut self, amount: u64) {
+        self.available = self.available.saturating_add(amount as usize);
+        self.starvation_told = false;
+    }
+
+    /// Returns whether the peer had the credit.
+    #[inline]
+    pub fn hold(&mut self, charge: usize) -> bool {
+        let within = self.held + charge <= self.window;
+        self.held += if within { charge } else { 0 };
+        within
+    }
+
+    #[inline]
+    pub fn unhold(&mut self, charge: usize) {
+        self.held -= charge;
+    }
+
+    /// Returns an amount to grant, once it is worth a frame.
+    #[inline(always)]
+    pub fn refund(&mut self, charge: usize) -> Option<usize> {
+        self.owed += charge;
+        (self.owed >= self.window / 4).then(|| std::mem::take(&mut self.owed))
+    }
+
+    /// Widens the window as far as is fair to other peers, and returns an amount to grant.
+    pub fn on_starved(&mut self, pool: &mut Pool) -> Option<usize> {
+        let more = (7 * self.window).min(CEILING - self.window).min(pool.free() / 8);
+        // Crumbs would have the peer ask again and again.
+        let more = if more < FLOOR { 0 } else { more };
+        pool.take(more);
+        self.window += more;
+        Some(more + std::mem::take(&mut self.owed)).filter(|&grant| grant > 0)
+    }
+}

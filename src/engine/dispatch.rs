@@ -1,0 +1,128 @@
+//! The engine as providers see it: each event goes to the part that handles it.
+
+use super::{
+    state::State,
+    wire::{self, Checked, Violation},
+};
+use crate::{
+    address::Address,
+    error::Error,
+    frame::Header,
+    operation::Key,
+    provider::{
+        Link,
+        contract::{LinkIndex, Sink, Slot},
+    },
+};
+
+pub struct Dispatch<'a> {
+    pub state: &'a mut State,
+    pub provider: u8,
+}
+
+impl State {
+    /// Counts a frame, and returns whether to act on it.
+    #[inline(always)]
+    fn accept(&mut self, link: Link, slot: Slot) -> bool {
+        self.contacts[slot].session.inlet.accept_plainly(link) || self.accept_with_care(link, slot)
+    }
+
+    #[inline(never)]
+    fn accept_with_care(&mut self, link: Link, slot: Slot) -> bool {
+        let inlet = &mut self.contacts[slot].session.inlet;
+        let new = inlet.accept(link);
+        if inlet.ack_due {
+            self.list(slot);
+        }
+        new && !self.closing
+    }
+
+    #[inline(never)]
+    fn on_other(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        match header.kind {
+            wire::START => return self.on_start(slot, header, body),
+            wire::DATA => return self.on_data(slot, header, body),
+            wire::GO => return self.on_go(slot, header),
+            wire::DONE => return self.on_done(slot, header),
+            wire::PUT => return self.on_put(slot, header, body),
+            wire::PUT_START => return self.on_put_start(slot, header, body),
+            wire::GET => return self.on_get(slot, header, body),
+            wire::ATOMIC => return self.on_atomic(slot, header, body),
+            wire::REPLY => return self.on_reply(slot, header, body),
+            wire::CREDIT => self.contacts[slot].session.credit.on_grant(header.first),
+            wire::STARVED => {
+                if let Some(grant) = self.contacts[slot].session.credit.on_starved(&mut self.pool) {
+                    self.grant(slot, grant);
+                }
+            }
+            wire::MAP => {
+                self.regions.to_take.push((slot, link));
+                self.list(slot);
+            }
+            wire::UNMAP => drop(self.regions.mapped.remove(&(slot, Key(header.first)))),
+            _ => return Err(Violation("an unknown frame")),
+        }
+        Ok(())
+    }
+}
+
+impl Sink for Dispatch<'_> {
+    fn up(&mut self, link: LinkIndex, dialed: Option<Slot>, address: &Address) -> Slot {
+        self.state.on_up(Link::new(self.provider, link), dialed, address)
+    }
+
+    fn down(&mut self, link: LinkIndex, slot: Slot, why: Error) {
+        self.state.on_down(Link::new(self.provider, link), slot, why);
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, link: LinkIndex, slot: Slot, header: &Header, body: &[u8]) {
+        let (state, link) = (&mut *self.state, Link::new(self.provider, link));
+        let outcome = match header.kind {
+            wire::RESUME.. => state.on_steering(link, slot, header),
+            _ if !state.accept(link, slot) => return,
+            wire::EAGER => state.on_eager(slot, header, body),
+            _ => state.on_other(link, slot, header, body),
+        };
+        if let Err(violation) = outcome {
+            state.on_violation(link, slot, violation);
+        }
+    }
+
+    fn landing(
+        &mut self,
+        link: LinkIndex,
+        slot: Slot,
+        header: &Header,
+        len: usize,
+    ) -> Option<*mut u8> {
+        let state = &mut *self.state;
+        if state.closing
+            || !state.contacts[slot].session.inlet.expects(Link::new(self.provider, link))
+        {
+            return None;
+        }
+        match header.kind {
+            wire::DATA => state.data_landing(slot, header, len),
+            wire::REPLY => state.reply_landing(slot, header, len),
+            _ => None,
+        }
+    }
+
+    fn landed(&mut self, link: LinkIndex, slot: Slot, header: &Header, len: usize) {
+        let (state, link) = (&mut *self.state, Link::new(self.provider, link));
+        let outcome = match header.kind {
+            _ if !state.accept(link, slot) => return,
+            wire::DATA => state.on_data_landed(slot, header, len),
+            _ => state.on_reply_landed(slot, header, len),
+        };
+        if let Err(violation) = outcome {
+            state.on_violation(link, slot, violation);
+        }
+    }
+
+    #[inline(always)]
+    fn sated(&mut self) -> bool {
+        std::mem::take(&mut self.state.sated)
+    }
+}

@@ -1,0 +1,38 @@
+//! The protocol engine: matching, eager and rendezvous transfers, one-sided operations, flow
+//! control and routing, over providers that only move frames.
+//!
+//! `state` holds the data, and the other modules each add the methods for one job.
+
+mod arrival;
+mod contact;
+mod credit;
+mod dispatch;
+mod flush;
+mod inbound;
+mod initiator;
+mod lane;
+mod lifecycle;
+mod loss;
+mod outbound;
+mod peers;
+mod progress;
+mod records;
+mod recv;
+mod regions;
+mod reports;
+mod routing;
+mod send;
+mod sizes;
+mod staging;
+mod state;
+mod table;
+mod target;
+mod wire;
+
+pub use sizes::SizeOption;
+pub(crate) use {
+    initiator::Atomic,
+    regions::{Allocation, Mapping},
+    reports::Count,
+    state::Engine,
+};

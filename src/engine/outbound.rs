@@ -1,0 +1,267 @@
+//! The life of a pending send or one-sided operation: fences, pushing its bytes, its end.
+
+use super::{
+    contact::Held,
+    records::{Outbound, Role},
+    state::{Engine, State},
+    wire::{self, Checked, Violation, require},
+};
+use crate::{
+    buffer::Buffer,
+    completion::{Completion, Events, Kind},
+    error::{Error, ErrorKind, Result},
+    frame::{Body, Header, MIN_BODY},
+    limits::MAX_PENDING,
+    operation::{Flags, Options, Posted},
+    provider::contract::Slot,
+};
+
+/// After pushing this much to one peer, the engine looks at what has arrived.
+const TURN: usize = 1 << 20;
+
+impl State {
+    #[inline(always)]
+    pub fn must_hold(&self, slot: Slot, flags: Flags) -> bool {
+        let session = &self.contacts[slot].session;
+        !session.held.is_empty() || (flags.contains(Flags::FENCE) && session.opened > 0)
+    }
+
+    #[inline]
+    pub fn check_room(&self) -> Result<()> {
+        if self.outbound.len() < MAX_PENDING {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Again, "too many operations are pending; wait for some"))
+    }
+
+    /// A record with nothing to push, that ends on the peer's word.
+    #[inline]
+    pub fn outbound(
+        &mut self,
+        slot: Slot,
+        role: Role,
+        buffer: Buffer,
+        options: &Options,
+    ) -> Outbound {
+        Outbound {
+            slot,
+            role,
+            buffer,
+            context: options.context,
+            serial: self.next_serial(),
+            moved: 0,
+            granted: 0,
+            settled: true,
+            confirmed: true,
+            opened: false,
+            flags: options.flags,
+        }
+    }
+
+    #[inline]
+    pub fn mark_opened(&mut self, id: u32) {
+        let operation = &mut self.outbound[id as usize];
+        operation.opened = true;
+        let session = &mut self.contacts[operation.slot].session;
+        session.opened += 1;
+        if operation.has_bytes_to_push() || (operation.settled && !operation.confirmed) {
+            session.bulk.push_back(id);
+        }
+        self.stirred = true;
+    }
+
+    /// The operation that a peer's frame names.
+    #[inline]
+    pub fn named(&mut self, slot: Slot, id: u32) -> Checked<&mut Outbound> {
+        self.outbound
+            .get_mut(id as usize)
+            .filter(|operation| operation.slot == slot && operation.opened)
+            .ok_or(Violation("an answer to no operation"))
+    }
+
+    pub fn on_go(&mut self, slot: Slot, header: &Header) -> Checked {
+        let operation = self.named(slot, header.id)?;
+        let fits =
+            (operation.granted as u64..=operation.buffer.len() as u64).contains(&header.first);
+        require(!operation.settled && fits, "a request for bytes that are not on offer")?;
+        let listed = operation.has_bytes_to_push();
+        operation.granted = header.first as usize;
+        operation.settled = header.flags & wire::LAST != 0;
+        if !listed && (operation.has_bytes_to_push() || (operation.settled && !operation.confirmed))
+        {
+            self.contacts[slot].session.bulk.push_back(header.id);
+            self.list(slot);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_done(&mut self, slot: Slot, header: &Header) -> Checked {
+        let operation = self.named(slot, header.id)?;
+        let error = wire::status_of(header);
+        let expected = match operation.role {
+            Role::Send | Role::Write => {
+                operation.confirmed && operation.settled && !operation.has_bytes_to_push()
+            }
+            Role::Read => error.is_some(),
+            Role::Unlinked | Role::Reply { .. } => false,
+        };
+        require(expected, "an early end to an operation")?;
+        self.finish(header.id, error);
+        Ok(())
+    }
+
+    /// Ends an operation that is on no queue.
+    #[inline]
+    pub fn finish(&mut self, id: u32, error: Option<ErrorKind>) {
+        let operation = self.outbound.remove(id as usize);
+        let Some(kind) = operation.kind() else { return };
+        let contact = &mut self.contacts[operation.slot];
+        contact.session.opened -= u32::from(operation.opened);
+        let len = if error.is_none() { operation.buffer.len() } else { 0 };
+        let entry =
+            Completion { error, ..Completion::new(kind, operation.context, contact.source, len) };
+        if contact.session.opened == 0 && !contact.session.held.is_empty() {
+            self.list(operation.slot);
+        }
+        self.reports.report(entry, operation.flags);
+        if kind != Kind::Send {
+            self.one_sided_ended(&operation, error);
+        }
+    }
+}
+
+impl Engine {
+    /// Records an operation and sends its first frame, whose body is `front` and then `back`, or
+    /// holds both behind a fence.
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        operation: Outbound,
+        header: &Header,
+        front: &[u8],
+        back: &Body<'_>,
+    ) -> Posted {
+        let (slot, flags, followed) =
+            (operation.slot, operation.flags, operation.has_bytes_to_push());
+        let id = self.state.outbound.insert(operation) as u32;
+        let join = |body: &mut Vec<u8>| {
+            body.extend_from_slice(front);
+            back.append_to(body);
+        };
+        if self.state.must_hold(slot, flags) {
+            let fenced = flags.contains(Flags::FENCE);
+            let mut held = Held { operation: id, fenced, header: *header, body: Vec::new() };
+            join(&mut held.body);
+            self.state.contacts[slot].session.held.push_back(held);
+            return Posted::Pending;
+        }
+        if front.is_empty() {
+            self.transmit(slot, header, back);
+        } else if back.len() == 0 {
+            self.transmit(slot, header, &Body::of(front).followed(followed));
+        } else {
+            let mut body = std::mem::take(&mut self.state.scratch);
+            body.clear();
+            join(&mut body);
+            self.transmit(slot, header, &Body::of(&body));
+            self.state.scratch = body;
+        }
+        self.state.mark_opened(id);
+        let contact = &self.state.contacts[slot];
+        if contact.listed || !contact.session.bulk.is_empty() {
+            self.serve_now(slot);
+        }
+        Posted::Pending
+    }
+
+    /// Opens the operations that no fence holds any longer.
+    #[cold]
+    pub(super) fn release_held(&mut self, slot: Slot) {
+        loop {
+            let session = &mut self.state.contacts[slot].session;
+            if session.held.front().is_none_or(|next| next.fenced && session.opened > 0) {
+                return;
+            }
+            let held = session.held.pop_front().expect("there is a front");
+            session.outlet.queue(&held.header, &Body::of(&held.body));
+            self.state.mark_opened(held.operation);
+        }
+    }
+
+    /// Pushes transfers' bytes while the link takes them. Returns whether anything moved.
+    pub(super) fn push_bulk(&mut self, slot: Slot) -> bool {
+        let (mut pushed, mut moved) = (0, false);
+        let mut passed_over = 0;
+        while pushed < TURN {
+            let session = &mut self.state.contacts[slot].session;
+            let Some(&id) = session.bulk.get(passed_over) else { break };
+            if !session.outlet.started() {
+                break;
+            }
+            let operation = &self.state.outbound[id as usize];
+            if operation.has_bytes_to_push() {
+                // SAFETY: the operation is pending, so its buffer is valid.
+                if self.state.on_thread && unsafe { operation.buffer.needs_caller() } {
+                    self.state.caller_needed = true;
+                    passed_over += 1;
+                    continue;
+                }
+                let Some(len) = self.push_piece(slot, id) else { break };
+                (pushed, moved) = (pushed + len, true);
+            }
+            let operation = &self.state.outbound[id as usize];
+            if operation.has_bytes_to_push() {
+                continue;
+            }
+            let session = &mut self.state.contacts[slot].session;
+            session.bulk.remove(passed_over);
+            if matches!(operation.role, Role::Unlinked)
+                || (operation.settled && !operation.confirmed)
+            {
+                session.outlet.owes |= session.outlet.backlog() > 0;
+                self.state.finish(id, None);
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    /// Returns the piece's length, or `None` if the lane is full.
+    fn push_piece(&mut self, slot: Slot, id: u32) -> Option<usize> {
+        let state = &mut self.state;
+        let operation = &mut state.outbound[id as usize];
+        let (offset, left) = (operation.moved, operation.granted - operation.moved);
+        let header = match operation.role {
+            Role::Reply { id, place } if !state.regions.is_open(place) => {
+                operation.moved = operation.granted;
+                state.answer(slot, &wire::done(id, Some(ErrorKind::Access)), &[]);
+                return Some(0);
+            }
+            Role::Reply { id, .. } => wire::header(wire::REPLY, id, offset as u64, 0),
+            _ => wire::header(wire::DATA, id, offset as u64, 0),
+        };
+        let session = &mut state.contacts[slot].session;
+        let (numbers, outlet) = (session.numbers(), &mut session.outlet);
+        if outlet.link().is_none() {
+            return None;
+        }
+        let len = match outlet.keeps {
+            true => left.min(MIN_BODY),
+            false => left.min(self.providers.piece(outlet.link(), &operation.buffer, left)),
+        };
+        // SAFETY: the operation is pending or its region open, and `granted` is within the buffer.
+        let body = unsafe { Body::new(&operation.buffer, offset, len) };
+        if outlet.has_room_to_keep() {
+            outlet.queue(&header, &body);
+            outlet.push_out(&mut self.providers, numbers);
+        } else if !outlet.express(&mut self.providers, &header, &body) {
+            return None;
+        }
+        operation.moved += len;
+        if len == left && header.kind == wire::REPLY {
+            state.reports.count(Events::REMOTE_READ, operation.moved);
+        }
+        Some(len)
+    }
+}

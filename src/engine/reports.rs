@@ -1,0 +1,90 @@
+//! Where outcomes go: the completion queue and the counters.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+
+use crate::{
+    completion::{Completion, Events, Kind, Unit},
+    operation::{Flags, Posted},
+};
+
+pub struct Count {
+    pub events: Events,
+    pub unit: Unit,
+    pub value: u64,
+    pub errors: u64,
+}
+
+#[derive(Default)]
+pub struct Reports {
+    pub queue: VecDeque<Completion>,
+    /// The queue's length when sleepers were last told.
+    pub announced: usize,
+    pub counters: Slab<Count>,
+    /// Whether a counter has changed since sleepers were last woken.
+    pub counted: bool,
+}
+
+impl Reports {
+    /// Counts an outcome and, unless it is a quiet success, queues its entry.
+    #[inline(always)]
+    pub fn report(&mut self, entry: Completion, flags: Flags) {
+        self.count_entry(&entry);
+        if entry.error.is_some() || !flags.contains(Flags::QUIET) {
+            self.queue.push_back(entry);
+        }
+    }
+
+    /// Reports a success that came within the call that posted the operation.
+    #[inline(always)]
+    pub fn report_at_once(&mut self, entry: Completion, flags: Flags) -> Posted {
+        if flags.contains(Flags::IMMEDIATE) {
+            self.count_entry(&entry);
+            return Posted::Done;
+        }
+        self.report(entry, flags);
+        Posted::Pending
+    }
+
+    #[inline(always)]
+    pub fn count_entry(&mut self, entry: &Completion) {
+        if !self.counters.is_empty() {
+            let events = match entry.kind {
+                Kind::Send => Events::SEND,
+                Kind::Recv => Events::RECV,
+                Kind::Read => Events::READ,
+                Kind::Write => Events::WRITE,
+                Kind::RemoteWrite => Events::REMOTE_WRITE,
+                Kind::Release | Kind::Flush => return,
+            };
+            self.bump(events, entry.len, entry.error.is_some());
+        }
+    }
+
+    /// Counts a success that has no entry.
+    #[inline(always)]
+    pub fn count(&mut self, event: Events, len: usize) {
+        if !self.counters.is_empty() {
+            self.bump(event, len, false);
+        }
+    }
+
+    #[cold]
+    fn bump(&mut self, event: Events, len: usize, failed: bool) {
+        for (_, count) in self.counters.iter_mut().filter(|(_, c)| c.events.contains(event)) {
+            self.counted = true;
+            match count.unit {
+                _ if failed => count.errors += 1,
+                Unit::Completions => count.value = count.value.wrapping_add(1),
+                Unit::Bytes => count.value = count.value.wrapping_add(len as u64),
+            }
+        }
+    }
+
+    /// Whether a counter wants to know of peers' accesses.
+    pub fn counts_remote_access(&self) -> bool {
+        let remote = Events::REMOTE_READ | Events::REMOTE_WRITE;
+        self.counters.iter().any(|(_, count)| count.events.intersects(remote))
+    }
+}

@@ -1,0 +1,304 @@
+//! Which link carries a peer's lane: dialing, moving, falling back, and giving up.
+//!
+//! Events from providers only note what happened. `Engine::route` decides, once no provider is
+//! being polled.
+
+use super::{
+    contact::Tie,
+    state::{Engine, State},
+    wire::{self, Checked, Violation, require},
+};
+use crate::{
+    address::Address,
+    error::{Error, ErrorKind, Result},
+    frame::{Body, Header},
+    operation::Peer,
+    provider::{Link, contract::Slot},
+};
+
+/// A peer whose links keep breaking before it says a word is given up after this many.
+const SILENT_BREAKS: u8 = 32;
+
+impl State {
+    /// Makes sure that there is a link to the peer, or that one is being sought.
+    #[inline(always)]
+    pub fn reach(&mut self, slot: Slot) {
+        let session = &mut self.contacts[slot].session;
+        if session.outlet.link().is_none() && !session.routing.redial {
+            session.routing.redial = true;
+            self.reconsider(slot);
+        }
+    }
+
+    #[cold]
+    fn reconsider(&mut self, slot: Slot) {
+        self.contacts[slot].session.routing.changed = true;
+        self.list(slot);
+    }
+
+    pub fn on_up(&mut self, link: Link, dialed: Option<Slot>, address: &Address) -> Slot {
+        let slot = dialed.unwrap_or_else(|| self.contact(address));
+        let contact = &mut self.contacts[slot];
+        let mine_prevail = self.id < contact.address.id();
+        let session = &mut contact.session;
+        if dialed.is_none() {
+            session.routing.ties.push(Tie { link, ..Tie::default() });
+        }
+        let outlet = session.tie(session.outlet.link()).copied();
+        let Some(tie) = session.tie(link) else { return slot };
+        tie.up = true;
+        // When dials cross, both lanes settle on the link that the lower id dialed. Otherwise the
+        // newer link is there for a reason.
+        let prevails = |tie: &Tie| tie.dialed == mine_prevail;
+        if outlet.is_some_and(|outlet| tie.requested || prevails(tie) || !prevails(&outlet)) {
+            session.routing.wanted = link;
+        }
+        if !session.outlet.started() {
+            session.routing.provider = link.provider();
+        }
+        session.routing.failed_dials = 0;
+        self.reconsider(slot);
+        slot
+    }
+
+    pub fn on_down(&mut self, link: Link, slot: Slot, why: Error) {
+        let Some(&mut tie) = self.contacts[slot].session.tie(link) else { return };
+        tracing::debug!(slot, ?link, %why, "link down");
+        self.cut_ties(slot, |tie| tie.link == link);
+        let contact = &mut self.contacts[slot];
+        let (outlet, routing) = (&mut contact.session.outlet, &mut contact.session.routing);
+        if routing.wanted == link {
+            routing.wanted = Link::NONE;
+        }
+        let was_outlet = outlet.link() == link;
+        if was_outlet {
+            outlet.rewind();
+            routing.doomed |= !outlet.keeps;
+        }
+        if tie.up {
+            routing.breaks = routing.breaks.saturating_add(1);
+            routing.redial = true;
+        } else {
+            routing.failed_dials = routing.failed_dials.saturating_add(1);
+        }
+        // With several routes to try, the first one's failure says the most.
+        if was_outlet
+            || (outlet.link().is_none() && routing.failed_dials <= 1 && !routing.doomed)
+            || why.kind() == ErrorKind::Access
+        {
+            contact.trouble = Some(Box::new(why));
+        } else if let Some(earlier) =
+            contact.trouble.as_mut().filter(|_| !tie.up && !outlet.started())
+        {
+            **earlier = Error::new(earlier.kind(), format!("{earlier}; {why}"));
+        }
+        self.reconsider(slot);
+    }
+
+    #[cold]
+    pub fn on_violation(&mut self, link: Link, slot: Slot, Violation(what): Violation) {
+        if self.contacts[slot].session.tie(link).is_some() {
+            tracing::warn!(slot, "a peer broke the protocol: {what}");
+            self.give_up(slot, format!("it broke the protocol with {what}"));
+        }
+    }
+
+    fn give_up(&mut self, slot: Slot, why: impl Into<std::borrow::Cow<'static, str>>) {
+        self.contacts[slot].trouble = Some(Box::new(Error::new(ErrorKind::PeerLost, why)));
+        self.cut_ties(slot, |_| true);
+        self.end_session(slot, ErrorKind::PeerLost);
+    }
+
+    /// A frame that steers the lane.
+    #[cold]
+    pub fn on_steering(&mut self, link: Link, slot: Slot, header: &Header) -> Checked {
+        const RESTARTED: &str = "it restarted, or aborted its dealings with this endpoint";
+        let (theirs, mine) = ((header.second >> 32) as u32, header.second as u32);
+        let session = &mut self.contacts[slot].session;
+        let Some(&mut tie) = session.tie(link) else { return Ok(()) };
+        if mine != 0 && mine != session.number {
+            self.on_down(
+                link,
+                slot,
+                Error::new(ErrorKind::PeerLost, "it still deals with an earlier session"),
+            );
+            return Ok(());
+        }
+        if session.peer_number != 0 && session.peer_number != theirs {
+            if tie.spoken {
+                self.give_up(slot, RESTARTED);
+                return Ok(());
+            }
+            self.contacts[slot].trouble =
+                Some(Box::new(Error::new(ErrorKind::PeerLost, RESTARTED)));
+            self.cut_ties(slot, |tie| tie.link != link);
+            self.end_session(slot, ErrorKind::PeerLost);
+        }
+        let session = &mut self.contacts[slot].session;
+        session.peer_number = theirs;
+        session.routing.breaks = 0;
+        let tie = session.tie(link).expect("it was kept");
+        tie.heard = true;
+        match header.kind {
+            wire::RESUME => session.inlet.on_resume(link, header)?,
+            wire::ACK => session.outlet.on_ack(header.first)?,
+            wire::DRAIN => session.inlet.ack_due = true,
+            wire::RETIRE => tie.peer_retired = true,
+            _ => require(false, "an unknown frame")?,
+        }
+        if self.closing {
+            session.inlet.take_care();
+        }
+        self.reconsider(slot);
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Acts on what has happened to the peer's links.
+    #[cold]
+    pub(super) fn route(&mut self, slot: Slot) {
+        let contact = &mut self.state.contacts[slot];
+        let session = &mut contact.session;
+        session.routing.changed = false;
+        if session.routing.doomed {
+            return self.bury(slot);
+        }
+        if !session.outlet.started() {
+            session.outlet.keeps =
+                self.providers.routes_on(session.routing.provider, &contact.address) > 1;
+        }
+        if session.outlet.link().is_none() {
+            self.find_link(slot);
+        } else if session.routing.wanted.is_none() || self.state.closing {
+            session.outlet.cancel_drain();
+        } else if session.outlet.drain() {
+            let wanted = session.routing.wanted;
+            self.move_lane(slot, wanted);
+        }
+        self.retire_spare_links(slot);
+    }
+
+    fn find_link(&mut self, slot: Slot) {
+        let contact = &mut self.state.contacts[slot];
+        let (routing, outlet) = (&mut contact.session.routing, &contact.session.outlet);
+        let mine_prevail = self.state.id < contact.address.id();
+        let usable = routing.ties.iter().filter(|tie| tie.up && !tie.retired);
+        if let Some(tie) = usable.max_by_key(|tie| tie.dialed == mine_prevail) {
+            let link = tie.link;
+            return self.move_lane(slot, link);
+        }
+        if !routing.redial || routing.ties.iter().any(|tie| !tie.up) {
+            return;
+        }
+        let routes = self.providers.routes(&contact.address);
+        let refused = routing.failed_dials > 0
+            && contact.trouble.as_ref().is_some_and(|why| why.kind() == ErrorKind::Access);
+        // Where frames are kept, a route that failed a moment ago gets a second chance.
+        let (tries, breaks) = if outlet.keeps { (2 * routes, SILENT_BREAKS) } else { (routes, 1) };
+        if routes == 0 {
+            let why = "no provider in use here can reach it; see TAGWIRE_PROVIDERS and TAGWIRE_IFACE on both sides";
+            contact.trouble = Some(Box::new(Error::new(ErrorKind::PeerLost, why)));
+        }
+        if refused || usize::from(routing.failed_dials) >= tries || routing.breaks >= breaks {
+            return self.bury(slot);
+        }
+        let route = usize::from(routing.next_route) % routes;
+        self.dial(slot, route, false);
+    }
+
+    /// Dials the best route, if there is one.
+    #[cold]
+    pub(super) fn dial_first(&mut self, slot: Slot) {
+        if self.providers.routes(&self.state.contacts[slot].address) > 0 {
+            self.dial(slot, 0, false);
+        }
+    }
+
+    fn dial(&mut self, slot: Slot, route: usize, requested: bool) {
+        let contact = &mut self.state.contacts[slot];
+        let link = self.providers.dial(&contact.address, route, slot);
+        contact.session.routing.next_route = route as u8 + 1;
+        contact.session.routing.ties.push(Tie { link, dialed: true, requested, ..Tie::default() });
+    }
+
+    fn move_lane(&mut self, slot: Slot, link: Link) {
+        tracing::debug!(slot, provider = self.providers.name(link.provider()), ?link, "lane moves");
+        self.state.bank_tally(slot);
+        let session = &mut self.state.contacts[slot].session;
+        session.tie(link).expect("lanes move to known links").spoken = true;
+        session.routing.wanted = Link::NONE;
+        session.routing.provider = link.provider();
+        session.costs = self.providers.costs(link);
+        // An acknowledgement may have been lost with the last link.
+        session.inlet.ack_due |= session.outlet.started() || session.inlet.received() > 0;
+        session.outlet.move_to(link);
+    }
+
+    /// A link is closed once both sides have said that they will never use it.
+    fn retire_spare_links(&mut self, slot: Slot) {
+        let session = &mut self.state.contacts[slot].session;
+        let (outlet, wanted, numbers) =
+            (session.outlet.link(), session.routing.wanted, session.numbers());
+        if outlet.is_none() {
+            return;
+        }
+        for tie in &mut session.routing.ties {
+            // The dialer speaks first: its link may belong to a session that is not known yet.
+            let ours = tie.up && (tie.dialed || tie.heard || tie.spoken);
+            if ours && !tie.retired && tie.link != outlet && tie.link != wanted {
+                let header = wire::header(wire::RETIRE, 0, 0, numbers);
+                tie.retired = self.providers.send(tie.link, &header, &Body::of(&[]));
+                tie.spoken = true;
+                session.routing.changed |= !tie.retired;
+            }
+        }
+        self.state.cut_ties(slot, |tie| tie.retired && tie.peer_retired);
+    }
+
+    /// Declares the peer lost, after reading what it sent on any other link.
+    fn bury(&mut self, slot: Slot) {
+        let progress = |engine: &Self| {
+            let session = &engine.state.contacts[slot].session;
+            (session.number, session.inlet.received(), session.routing.ties.len())
+        };
+        let number = progress(self).0;
+        // Bounded, since a peer that lost only one link may still be sending on another.
+        for _ in 0..1024 {
+            let before = progress(self);
+            let stirred = self.poll_thoroughly();
+            if progress(self) == before && !(stirred && self.providers.unfinished()) {
+                break;
+            }
+        }
+        let contact = &mut self.state.contacts[slot];
+        let session = &contact.session;
+        let found = !session.outlet.started() && session.routing.ties.iter().any(|tie| tie.up);
+        if session.number != number || found {
+            return;
+        }
+        let kind = contact
+            .trouble
+            .as_ref()
+            .map(|why| why.kind())
+            .filter(|&kind| kind == ErrorKind::Access);
+        // An untouched link may be the peer's next life calling.
+        self.state.cut_ties(slot, |tie| tie.dialed || tie.spoken || tie.heard);
+        self.state.end_session(slot, kind.unwrap_or(ErrorKind::PeerLost));
+    }
+
+    pub fn reroute(&mut self, peer: Peer, route: usize) -> Result<()> {
+        let slot = self.state.slot_of(peer)?;
+        let routes = self.providers.routes(&self.state.contacts[slot].address);
+        if route >= routes {
+            return Err(Error::invalid(format!(
+                "peer {} has {routes} routes, counted from 0",
+                peer.0
+            )));
+        }
+        self.dial(slot, route, true);
+        self.state.reach(slot);
+        self.state.stirred = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Opening and closing regions, and serving peers' one-sided requests on them.
+
+use std::{os::fd::AsFd, slice};
+
+use super::{
+    initiator::rights,
+    records::{Destination, Inbound, Outbound, Place, Role},
+    regions::Allocation,
+    state::{Engine, State},
+    wire::{self, Checked, Violation, require},
+};
+use crate::{
+    atomic::{self, Op, Type},
+    buffer::{Buffer, copy},
+    completion::{Completion, Events, Kind},
+    error::{ErrorKind, Result},
+    frame::{Header, MIN_BODY},
+    limits::{MAX_ATOMIC_BYTES, MAX_MESSAGE, MAX_PENDING},
+    operation::{Access, Flags, Key, Options},
+    provider::contract::Slot,
+};
+
+impl State {
+    /// Checks a request against its region. Returns where it starts, and the region's rights.
+    #[inline]
+    fn visit(
+        &mut self,
+        slot: Slot,
+        header: &Header,
+        len: usize,
+        needs: Access,
+    ) -> Option<(Place, *mut u8, Access)> {
+        let (region, place, start) =
+            self.regions.admit(Key(header.first), header.second, len, needs)?;
+        let access = region.access;
+        if region.first_visit(slot) {
+            self.regions.to_offer.push((slot, place.key));
+        }
+        Some((place, start, access))
+    }
+
+    #[inline]
+    fn end(&mut self, slot: Slot, header: &Header, error: Option<ErrorKind>) -> Checked {
+        self.answer(slot, &wire::done(header.id, error), &[]);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_put(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let Some((_, to, _)) = self.visit(slot, header, body.len(), Access::WRITE) else {
+            return self.end(slot, header, Some(ErrorKind::Access));
+        };
+        // SAFETY: the range lies in an open region.
+        unsafe { copy(body.as_ptr(), to, body.len()) };
+        self.reports.count(Events::REMOTE_WRITE, body.len());
+        self.end(slot, header, None)
+    }
+
+    pub fn on_put_start(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let (start, first) = wire::split::<wire::PutStart>(body)?;
+        let (id, len) = (header.id, start.len as usize);
+        let fresh = !self.arriving.contains_key(&(slot, id)) && (id as usize) < 2 * MAX_PENDING;
+        require(fresh && first.len() <= len && len <= MAX_MESSAGE, "a malformed put")?;
+        let data = (header.flags & wire::HAS_DATA != 0).then_some(start.data);
+        let to = match self.visit(slot, header, len, Access::WRITE) {
+            Some((place, ..)) => Destination::Region { place, data },
+            None => Destination::Refused,
+        };
+        let flags = wire::ON_DELIVERY;
+        let index =
+            self.admit(Inbound { slot, id, flags, arrived: 0, granted: len, settled: true, to });
+        self.absorb(index, first);
+        Ok(())
+    }
+
+    /// A put that came in pieces is whole.
+    pub fn written(&mut self, slot: Slot, place: Place, len: usize, data: Option<u64>) {
+        let entry =
+            Completion::new(Kind::RemoteWrite, place.key.0, self.contacts[slot].source, len);
+        let flags = if data.is_some() { Flags::empty() } else { Flags::QUIET };
+        self.reports.report(Completion { data, offset: place.offset, ..entry }, flags);
+    }
+
+    #[inline]
+    pub fn on_get(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let len = wire::split::<u64>(body)?.0 as usize;
+        let Some((place, from, _)) = self.visit(slot, header, len, Access::READ) else {
+            return self.end(slot, header, Some(ErrorKind::Access));
+        };
+        let session = &self.contacts[slot].session;
+        // A copy in the lane is quickest, but must not pile up for a peer that is not reading.
+        if len == 0 || (len <= MIN_BODY && session.outlet.backlog() < 16 * MIN_BODY) {
+            // SAFETY: the range lies in an open region; the slice serves one copy.
+            let bytes = if len == 0 { &[] } else { unsafe { slice::from_raw_parts(from, len) } };
+            self.answer(slot, &wire::header(wire::REPLY, header.id, 0, 0), bytes);
+            self.reports.count(Events::REMOTE_READ, len);
+            return Ok(());
+        }
+        require(session.bulk.len() < 2 * MAX_PENDING, "too many gets")?;
+        let role = Role::Reply { id: header.id, place };
+        let reply = self.outbound(slot, role, Buffer::new(from, len), &Options::default());
+        let id = self.outbound.insert(Outbound { granted: len, confirmed: false, ..reply });
+        self.contacts[slot].session.bulk.push_back(id as u32);
+        self.list(slot);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_atomic(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        const MALFORMED: &str = "a malformed atomic operation";
+        let op = Op::from_code(header.detail[0]).ok_or(Violation(MALFORMED))?;
+        let ty = Type::from_code(header.detail[1]).ok_or(Violation(MALFORMED))?;
+        let (len, (operands, compare)) = match op {
+            Op::Read => (wire::split::<u64>(body)?.0 as usize, Default::default()),
+            _ if op.compares() => (body.len() / 2, body.split_at(body.len() / 2)),
+            _ => (body.len(), (body, &[][..])),
+        };
+        let sound =
+            atomic::supported(ty, op) && len <= MAX_ATOMIC_BYTES && len.is_multiple_of(ty.size());
+        require(sound, MALFORMED)?;
+        let fetches = header.flags & wire::FETCH != 0;
+        let Some((_, at, access)) = self.visit(slot, header, len, rights(op, fetches)) else {
+            return self.end(slot, header, Some(ErrorKind::Access));
+        };
+        if !at.addr().is_multiple_of(ty.align()) {
+            return self.end(slot, header, Some(ErrorKind::Invalid));
+        }
+
+        let mut old = std::mem::take(&mut self.scratch);
+        old.resize(len, 0);
+        let apply =
+            if access.contains(Access::CPU_ATOMICS) { atomic::apply_shared } else { atomic::apply };
+        // SAFETY: the range lies in an open region and is aligned, and the lengths were checked.
+        unsafe {
+            apply(
+                ty,
+                op,
+                at,
+                len / ty.size(),
+                operands,
+                &compare[..compare.len().min(len)],
+                fetches.then_some(&mut old[..]),
+            )
+        };
+        if fetches {
+            self.answer(slot, &wire::header(wire::REPLY, header.id, 0, 0), &old);
+        } else {
+            self.end(slot, header, None)?;
+        }
+        self.scratch = old;
+        self.reports.count(if fetches { Events::REMOTE_READ } else { Events::REMOTE_WRITE }, len);
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// # Safety
+    /// As for [`crate::Endpoint::register`].
+    pub unsafe fn register(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+        key: Option<Key>,
+    ) -> Result<Key> {
+        self.state.check_open()?;
+        self.state.stirred = true;
+        self.state.regions.add(start, len, access, key)
+    }
+
+    pub fn adopt(&mut self, allocation: Allocation, len: usize, access: Access) -> Result<Key> {
+        self.state.check_open()?;
+        self.state.stirred = true;
+        let direct = !self.state.reports.counts_remote_access();
+        self.state.regions.add_allocated(allocation, len, access, direct)
+    }
+
+    pub fn close_region(&mut self, key: Key) {
+        for slot in self.state.regions.close(key) {
+            self.state.tell(slot, &wire::header(wire::UNMAP, 0, key.0, 0));
+        }
+    }
+
+    /// Passes allocated regions' files to peers on the host, and maps those passed here.
+    #[cold]
+    pub(super) fn trade_files(&mut self) {
+        while let Some((slot, key)) = self.state.regions.to_offer.pop() {
+            let link = self.state.contacts[slot].session.outlet.link();
+            if link.is_none() {
+                self.state.regions.unoffer(slot, key);
+            } else if self
+                .state
+                .regions
+                .file(key)
+                .is_some_and(|file| self.providers.share(link, file))
+            {
+                self.state.tell(slot, &wire::header(wire::MAP, 0, 0, 0));
+            }
+        }
+        while let Some((slot, link)) = self.state.regions.to_take.pop() {
+            while let Some(file) = self.providers.take_shared(link) {
+                self.state.regions.map(slot, file.as_fd());
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! An endpoint's providers, behind one enum so that the per-message calls inline.
+
+use std::{
+    fmt,
+    os::fd::{BorrowedFd, OwnedFd},
+    time::Duration,
+};
+
+#[cfg(target_os = "linux")]
+use super::shm::Shm;
+#[cfg(feature = "sim")]
+use super::sim::Sim;
+use super::{
+    contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
+    loopback::Loopback,
+    tcp::Tcp,
+};
+use crate::{address::Address, buffer::Buffer, frame::Header, settings::ProviderName};
+
+// Boxing would cost a load on every call, and an endpoint has only a few.
+#[allow(clippy::large_enum_variant)]
+#[repr(u8)]
+pub(crate) enum Provider {
+    Loopback(Loopback),
+    #[cfg(target_os = "linux")]
+    Shm(Shm),
+    Tcp(Tcp),
+    #[cfg(feature = "sim")]
+    Sim(Sim),
+}
+
+macro_rules! dispatch {
+    ($provider:expr, $inner:ident => $call:expr) => {
+        match $provider {
+            #[cfg(target_os = "linux")]
+            Provider::Shm($inner) => $call,
+            Provider::Loopback($inner) => $call,
+            Provider::Tcp($inner) => $call,
+            #[cfg(feature = "sim")]
+            Provider::Sim($inner) => $call,
+        }
+    };
+}
+
+impl Provider {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Loopback(_) => ProviderName::Loopback.as_str(),
+            #[cfg(target_os = "linux")]
+            Self::Shm(_) => ProviderName::Shm.as_str(),
+            Self::Tcp(_) => ProviderName::Tcp.as_str(),
+            #[cfg(feature = "sim")]
+            Self::Sim(_) => "sim",
+        }
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink, thorough: bool) -> bool {
+        dispatch!(self, p => p.poll(sink, thorough))
+    }
+
+    #[inline(always)]
+    pub fn unfinished(&self) -> bool {
+        dispatch!(self, p => p.unfinished())
+    }
+
+    fn routes(&self, to: &Address) -> usize {
+        dispatch!(self, p => p.routes(to))
+    }
+
+    #[inline(never)]
+    fn send(&mut self, link: LinkIndex, header: &Header, body: &Body<'_>) -> bool {
+        dispatch!(self, p => p.send(link, header, body))
+    }
+}
+
+/// A link of any provider, or none.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Link(u64);
+
+impl Link {
+    pub const NONE: Self = Self(0);
+
+    #[inline(always)]
+    pub fn new(provider: u8, index: LinkIndex) -> Self {
+        Self((u64::from(provider) + 1) << 32 | u64::from(index))
+    }
+
+    #[inline(always)]
+    pub fn is_some(self) -> bool {
+        self != Self::NONE
+    }
+
+    #[inline(always)]
+    pub fn is_none(self) -> bool {
+        self == Self::NONE
+    }
+
+    #[inline(always)]
+    pub fn provider(self) -> u8 {
+        ((self.0 >> 32) as u8).wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn index(self) -> LinkIndex {
+        self.0 as LinkIndex
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.provider(), self.index())
+    }
+}
+
+/// The providers in use, best first. The methods are [`Transport`]'s, for any of them.
+pub(crate) struct Providers {
+    open: Vec<Provider>,
+    /// These outlast closing.
+    names: Vec<&'static str>,
+    /// Whether a provider has come to hold work that needs further polls.
+    pub stirred: bool,
+}
+
+impl Providers {
+    pub fn new(open: Vec<Provider>) -> Self {
+        Self { names: open.iter().map(Provider::name).collect(), open, stirred: false }
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn name(&self, provider: u8) -> &'static str {
+        self.names[usize::from(provider)]
+    }
+
+    #[inline(always)]
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u8, &mut Provider)> {
+        self.open.iter_mut().enumerate().map(|(index, provider)| (index as u8, provider))
+    }
+
+    #[inline(always)]
+    fn of(&mut self, link: Link) -> &mut Provider {
+        &mut self.open[usize::from(link.provider())]
+    }
+
+    /// The routes to `to` over all providers, which number them in order.
+    pub fn routes(&self, to: &Address) -> usize {
+        self.open.iter().map(|provider| provider.routes(to)).sum()
+    }
+
+    pub fn routes_on(&self, provider: u8, to: &Address) -> usize {
+        self.open[usize::from(provider)].routes(to)
+    }
+
+    pub fn dial(&mut self, to: &Address, mut route: usize, slot: Slot) -> Link {
+        self.stirred = true;
+        for (index, provider) in self.iter_mut() {
+            match route.checked_sub(provider.routes(to)) {
+                Some(later) => route = later,
+                None => return Link::new(index, dispatch!(provider, p => p.dial(to, route, slot))),
+            }
+        }
+        unreachable!("the route is below `routes`")
+    }
+
+    pub fn close(&mut self, link: Link) {
+        dispatch!(self.of(link), p => p.close(link.index()));
+    }
+
+    pub fn costs(&mut self, link: Link) -> Costs {
+        dispatch!(self.of(link), p => p.costs(link.index()))
+    }
+
+    #[inline]
+    pub fn piece(&mut self, link: Link, transfer: &Buffer, left: usize) -> usize {
+        dispatch!(self.of(link), p => p.piece(link.index(), transfer, left))
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, link: Link, header: &Header, body: &Body<'_>) -> bool {
+        let provider = &mut self.open[usize::from(link.provider())];
+        // Only shared memory is quick enough for a call to matter.
+        #[cfg(target_os = "linux")]
+        if let Provider::Shm(shm) = provider {
+            return shm.send(link.index(), header, body);
+        }
+        let taken = provider.send(link.index(), header, body);
+        self.stirred |= provider.unfinished();
+        taken
+    }
+
+    #[inline]
+    pub fn flush(&mut self) {
+        self.open.iter_mut().for_each(|provider| dispatch!(provider, p => p.flush()));
+    }
+
+    pub fn unfinished(&self) -> bool {
+        self.open.iter().any(Provider::unfinished)
+    }
+
+    pub fn drained(&mut self) -> bool {
+        self.open.iter_mut().all(|provider| dispatch!(provider, p => p.drained()))
+    }
+
+    pub fn doze(&mut self) -> Option<Duration> {
+        self.open.iter_mut().filter_map(|provider| dispatch!(provider, p => p.doze())).min()
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = Descriptors<'_>> {
+        self.open.iter().filter_map(|provider| dispatch!(provider, p => p.descriptors()))
+    }
+
+    pub fn share(&mut self, link: Link, file: BorrowedFd<'_>) -> bool {
+        dispatch!(self.of(link), p => p.share(link.index(), file))
+    }
+
+    pub fn take_shared(&mut self, link: Link) -> Option<OwnedFd> {
+        dispatch!(self.of(link), p => p.take_shared(link.index()))
+    }
+
+    pub fn shut_down(&mut self) {
+        self.open.clear();
+    }
+}

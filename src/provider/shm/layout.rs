@@ -1,0 +1,123 @@
+//! What lies in shared memory. Any change here needs a new handshake version.
+
+use std::{
+    marker::PhantomData,
+    ops::Deref,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use memmap2::MmapRaw;
+
+use super::{
+    doorbell::Doorbell,
+    ring::{Apart, Ring},
+    sync::{AtomicBool, UnsafeCell},
+};
+use crate::{
+    error::Result,
+    frame::{Header, MIN_BODY},
+    memory::{self, MemoryFile},
+};
+
+pub const CELLS: usize = 128;
+/// A body up to this long lies in its cell.
+pub const INLINE: usize = 32;
+/// The rest of a pair's 16 KiB.
+pub const AREA: usize = (16 << 10) - CELLS * 64 - 256;
+pub const LANES: usize = 8;
+pub const LANE: usize = 512 << 10;
+
+const _: () = assert!(AREA >= MIN_BODY && size_of::<Pair>() == 16 << 10);
+
+/// With the mark before it, this fills a cache line.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(4))]
+pub struct Frame {
+    pub len: u32,
+    pub header: Header,
+    pub body: Contents,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub union Contents {
+    pub inline: [u8; INLINE],
+    /// Into the pair's area or, from `AREA` on, into the writer's lanes.
+    pub offset: u32,
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        Self { inline: [0; INLINE] }
+    }
+}
+
+#[repr(C)]
+pub struct Signals {
+    /// The reader polls this ring, so the writer need not ring its doorbell.
+    pub watched: AtomicBool,
+    /// The writer sleeps until there is room.
+    pub writer_waits: AtomicBool,
+}
+
+/// One direction of a link.
+#[repr(C)]
+pub struct Pair {
+    pub signals: Apart<Signals>,
+    pub ring: Ring<Frame, CELLS>,
+    /// Always there, so that a link moves even when every lane is lent out.
+    pub area: UnsafeCell<[u8; AREA]>,
+}
+
+#[repr(C, align(4096))]
+pub struct Lanes(pub UnsafeCell<[u8; LANES * LANE]>);
+
+/// An endpoint's own segment, which all its peers on the host map.
+#[repr(C)]
+pub struct Home {
+    pub doorbell: Doorbell,
+    /// The endpoint's pool for long bodies, lent a lane at a time to its busiest links.
+    pub lanes: Lanes,
+}
+
+/// A type made of atomics and unsafe cells, valid with every bit zero, that another process may
+/// share.
+///
+/// # Safety
+/// It must be all that.
+pub unsafe trait Shareable {
+    const NAME: &str;
+}
+
+// SAFETY: see the fields.
+unsafe impl Shareable for Pair {
+    const NAME: &str = "tagwire-ring";
+}
+
+// SAFETY: see the fields.
+unsafe impl Shareable for Home {
+    const NAME: &str = "tagwire-home";
+}
+
+pub struct Segment<T>(MmapRaw, PhantomData<fn() -> T>);
+
+impl<T: Shareable> Segment<T> {
+    pub fn create() -> Result<(Self, MemoryFile)> {
+        let file = MemoryFile::new(T::NAME, size_of::<T>())?;
+        Ok((Self::attach(file.as_fd())?, file))
+    }
+
+    pub fn attach(file: BorrowedFd<'_>) -> Result<Self> {
+        Ok(Self(memory::map(file, size_of::<T>())?, PhantomData))
+    }
+}
+
+impl<T: Shareable> Deref for Segment<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is page-aligned and large enough, and `T` is shareable.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}

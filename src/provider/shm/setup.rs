@@ -1,0 +1,200 @@
+//! Making links and ending them.
+
+use std::{ffi::OsStr, os::fd::AsFd, sync::Arc, time::Duration};
+
+use socket2::{Domain, SockAddr};
+
+use super::{
+    Shm,
+    arena::Arena,
+    courier::{self, Greeting, Mailbox},
+    layout::{AREA, Pair, Segment},
+    link::Link,
+};
+use crate::{
+    address::Address,
+    barrier::Scope,
+    error::{Error, ErrorKind, Result},
+    provider::{
+        contract::{LinkIndex, Sink, Slot},
+        sockets::{self, Event, Identity, Switchboard},
+    },
+};
+
+/// A link whose peer is admitted and has yet to send its ring.
+pub struct Opening {
+    tx: Segment<Pair>,
+    dialed: Option<Slot>,
+    address: Address,
+    mailbox: Mailbox,
+}
+
+/// An abstract name, which vanishes with its socket.
+pub fn socket_name(of: &Address) -> SockAddr {
+    SockAddr::unix(OsStr::new(&format!("\0tagwire-{:016x}", of.id()))).expect("the name is short")
+}
+
+fn lost(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::PeerLost, format!("shm: {why}"))
+}
+
+impl Shm {
+    pub fn new(me: Arc<Identity>, host: u64, timeout: Duration) -> Result<Self> {
+        let listen = || {
+            let listener = sockets::open(Domain::UNIX)?;
+            listener.bind(&socket_name(&me.address))?;
+            listener.listen(i32::MAX).map(|()| listener)
+        };
+        let listener =
+            listen().map_err(|cause| sockets::failure("listen on a Unix socket", &cause))?;
+        let (home, home_file) = Segment::create()?;
+        Ok(Self {
+            links: Vec::new(),
+            watched: Vec::new(),
+            countdown: 0,
+            home,
+            unread: 0,
+            rounds: 0,
+            dozing: false,
+            loans: Default::default(),
+            next_recall: 0,
+            refused: Vec::new(),
+            home_file,
+            host,
+            has_barrier: Scope::Host.enrol(),
+            board: Switchboard::new(vec![listener], me, timeout)?,
+            events: Vec::new(),
+            opening: Default::default(),
+        })
+    }
+
+    /// Returns whether anything happened.
+    pub(super) fn see_to_sockets(&mut self, sink: &mut impl Sink) -> bool {
+        let mut events = std::mem::take(&mut self.events);
+        self.board.poll(&mut events);
+        let happened = !events.is_empty();
+        for event in events.drain(..) {
+            match event {
+                Event::Failed { link, slot, why } => sink.down(link, slot, why),
+                Event::Up { link, dialed, address } => match self.greet(link) {
+                    Ok(tx) => {
+                        let opening = Opening { tx, dialed, address, mailbox: Mailbox::default() };
+                        self.opening.insert(link, opening);
+                        self.await_greeting(link, sink);
+                    }
+                    Err(why) => self.fail_opening(link, dialed, why, sink),
+                },
+                Event::Ready { link } if self.opening.contains_key(&link) => {
+                    self.await_greeting(link, sink)
+                }
+                Event::Ready { link } => self.read_socket(link, sink),
+            }
+        }
+        self.events = events;
+        happened
+    }
+
+    fn greet(&self, link: LinkIndex) -> Result<Segment<Pair>> {
+        let (tx, file) = Segment::create()?;
+        let (ring, home) = (file.as_fd(), self.home_file.as_fd());
+        let greeting = Greeting { ring, home, bell: link, has_barrier: self.has_barrier };
+        courier::greet(self.board.socket(link), greeting)
+            .map_err(|cause| sockets::failure("pass a ring to a peer", &cause.into()))?;
+        Ok(tx)
+    }
+
+    fn fail_opening(
+        &mut self,
+        link: LinkIndex,
+        dialed: Option<Slot>,
+        why: Error,
+        sink: &mut impl Sink,
+    ) {
+        match dialed {
+            Some(slot) => sink.down(link, slot, lost(why)),
+            None => {
+                tracing::warn!("a peer on this host could not link up: {why}");
+                self.board.close(link);
+            }
+        }
+    }
+
+    fn await_greeting(&mut self, index: LinkIndex, sink: &mut impl Sink) {
+        let mailbox = &mut self.opening.get_mut(&index).expect("it is opening").mailbox;
+        mailbox.collect(self.board.socket(index));
+        let greeting = match mailbox.greeting.take() {
+            Some(greeting) => {
+                greeting.map_err(|cause| sockets::failure("take a peer's ring", &cause.into()))
+            }
+            None if mailbox.hung_up => {
+                Err(Error::new(ErrorKind::PeerLost, "it hung up while linking"))
+            }
+            None => return,
+        };
+        let Opening { tx, dialed, address, mailbox } =
+            self.opening.remove(&index).expect("it is opening");
+        let attached = greeting.and_then(|greeting| {
+            Ok((
+                Segment::attach(greeting.ring.as_fd())?,
+                Segment::attach(greeting.home.as_fd())?,
+                greeting,
+            ))
+        });
+        let (rx, peer, greeting) = match attached {
+            Ok(attached) => attached,
+            Err(why) => return self.fail_opening(index, dialed, why, sink),
+        };
+        let link = Link {
+            tx,
+            writer: Default::default(),
+            rx,
+            reader: Default::default(),
+            peer,
+            slot: sink.up(index, dialed, &address),
+            bell: greeting.bell,
+            area: Arena::new(AREA),
+            lane: None,
+            watchable: greeting.has_barrier && self.has_barrier,
+            watched: false,
+            reviewed: 0,
+            refused: false,
+            mailbox,
+        };
+        self.links.resize_with(self.links.len().max(index as usize + 1), || None);
+        self.links[index as usize] = Some(Box::new(link));
+        // Its doorbell may have been answered before the link was here.
+        self.unread |= 1 << (index % 64);
+        self.read_socket(index, sink);
+    }
+
+    fn read_socket(&mut self, index: LinkIndex, sink: &mut impl Sink) {
+        let Some(Some(link)) = self.links.get_mut(index as usize) else { return };
+        link.mailbox.collect(self.board.socket(index));
+        if link.mailbox.hung_up {
+            // A peer that has hung up writes no more, so one lap is all there can be.
+            for _ in 0..super::layout::CELLS {
+                let drained = link.drain(index, sink, false);
+                if !drained.any || drained.corrupt {
+                    break;
+                }
+            }
+            self.report_down(index, "its process exited or closed its endpoint", sink);
+        }
+    }
+
+    #[cold]
+    pub(super) fn report_down(&mut self, index: LinkIndex, why: &str, sink: &mut impl Sink) {
+        if let Some(link) = self.take_down(index) {
+            sink.down(index, link.slot, lost(why));
+        }
+    }
+
+    /// Forgets a link, apart from its socket.
+    pub(super) fn take_down(&mut self, index: LinkIndex) -> Option<Box<Link>> {
+        let mut link = self.links.get_mut(index as usize)?.take()?;
+        self.watched.retain(|&other| other != index);
+        self.refused.retain(|&other| other != index);
+        self.end_loan(index, &mut link);
+        Some(link)
+    }
+}
