@@ -2,7 +2,7 @@
 //! those stir.
 
 use std::{
-    mem,
+    io, mem,
     os::fd::{AsFd, AsRawFd},
     sync::Arc,
     time::{Duration, Instant},
@@ -117,6 +117,18 @@ impl Switchboard {
             Line::Up(socket) => socket,
             _ => unreachable!("link {link} is not up"),
         }
+    }
+
+    /// Stops watching a link that is up: no `Ready` comes, and no descriptor shows its traffic.
+    pub fn mute(&self, link: LinkIndex) {
+        // This fails only if it is muted already.
+        let _ = self.office.registry().deregister(&mut SourceFd(&self.socket(link).as_raw_fd()));
+    }
+
+    /// Watches a muted link again. A `Ready` follows if it is readable or writable now.
+    pub fn unmute(&self, link: LinkIndex) -> io::Result<()> {
+        let source = &mut SourceFd(&self.socket(link).as_raw_fd());
+        self.office.registry().register(source, Token(link as usize), BOTH_WAYS)
     }
 
     /// Ends a link or a dial, and frees its index.

@@ -7,8 +7,14 @@ use socket2::Socket;
 use super::{inbox::Inbox, outbox::Outbox, watchdog::Watchdog};
 use crate::{
     error::{Error, ErrorKind},
-    provider::contract::Slot,
+    provider::{
+        contract::{LinkIndex, Slot},
+        sockets::Switchboard,
+    },
 };
+
+/// Enough to outweigh the two system calls that muting takes.
+const MUTE_AFTER: u32 = 32;
 
 pub(super) struct Link {
     pub slot: Slot,
@@ -25,6 +31,8 @@ pub(super) struct Link {
     pub active: bool,
     /// Reads in a row that found nothing.
     pub misses: u32,
+    /// Polls that found something since it last had to be watched.
+    hits: u32,
     /// Whether it wrote bytes that are not known to be acknowledged.
     pub unconfirmed: bool,
     remote: Option<SocketAddr>,
@@ -49,9 +57,29 @@ impl Link {
             holding: false,
             active: false,
             misses: 0,
+            hits: 0,
             // The handshake's last message.
             unconfirmed: true,
             remote,
+        }
+    }
+
+    /// Notes that a poll found something. A link that every poll reads anyway is muted, since
+    /// telling the switchboard of each arrival adds to the latency.
+    #[inline]
+    pub fn hit(&mut self, index: LinkIndex, board: &Switchboard) {
+        self.hits = self.hits.saturating_add(1);
+        if self.hits == MUTE_AFTER {
+            board.mute(index);
+        }
+    }
+
+    /// Has the switchboard watch the link, if it does not.
+    pub fn unmute(&mut self, index: LinkIndex, board: &Switchboard) {
+        if std::mem::take(&mut self.hits) >= MUTE_AFTER
+            && let Err(cause) = board.unmute(index)
+        {
+            self.broken = Some(cause);
         }
     }
 

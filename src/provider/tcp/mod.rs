@@ -52,7 +52,7 @@ pub(crate) struct Tcp {
     /// By index; `None` unless the link is up.
     links: Vec<Option<Link>>,
     links_up: usize,
-    /// Links with bytes in their outbox.
+    /// Links with bytes in their outbox, and perhaps some that have just written them.
     holding: Vec<LinkIndex>,
     /// Links that every poll reads: those not yet read dry, and the last few that were.
     active: Vec<LinkIndex>,
@@ -180,8 +180,11 @@ impl Transport for Tcp {
         if link.outbox.blocked || link.broken.is_some() {
             return false;
         }
-        let lone = link.round != self.round;
-        (link.round, link.unconfirmed) = (self.round, true);
+        let first = link.round != self.round;
+        if !body.is_followed() {
+            link.round = self.round;
+        }
+        link.unconfirmed = true;
         let (socket, pool) = (self.board.socket(index), &mut self.pool);
         let outcome = match body.as_slice() {
             Some(bytes) if bytes.len() > SMALL_BODY => {
@@ -189,15 +192,17 @@ impl Transport for Tcp {
             }
             _ => {
                 link.outbox.hold(header, body, pool);
-                let due = lone || link.outbox.len() >= BATCH;
+                let due = (first && !body.is_followed()) || link.outbox.len() >= BATCH;
                 if due { link.outbox.flush(socket, pool).map(|()| true) } else { Ok(true) }
             }
         };
         if link.outbox.len() > 0 && !link.holding {
             link.holding = true;
             self.holding.push(index);
+        } else if link.outbox.len() == 0 && self.holding.pop_if(|last| *last == index).is_some() {
+            link.holding = false;
         }
-        if lone {
+        if first {
             // An answer is likely.
             self.activate(index);
             self.start_patrol();
@@ -238,9 +243,17 @@ impl Transport for Tcp {
     }
 
     fn doze(&mut self) -> Option<Duration> {
+        for at in 0..self.active.len() {
+            let index = self.active[at];
+            if let Some(link) = &mut self.links[index as usize] {
+                link.unmute(index, &self.board);
+            }
+        }
         // An edge that was reported, and not followed by an empty read, will not come again.
         let unread = |&index: &LinkIndex| {
-            self.links[index as usize].as_ref().is_some_and(|link| link.misses == 0)
+            self.links[index as usize]
+                .as_ref()
+                .is_some_and(|link| link.misses == 0 || link.broken.is_some())
         };
         if self.active.iter().any(unread) || self.write_held() {
             return Some(Duration::ZERO);

@@ -114,6 +114,13 @@ impl Tcp {
                     break;
                 }
             }
+            let cooled = link.misses > 0 && (hot >= HOT_LINKS || link.misses > HOT_MISSES);
+            if cooled || link.outbox.blocked {
+                link.unmute(index, &self.board);
+                self.direct_polls = self.direct_polls.min(WHEN_BUSY);
+            } else if link.misses == 0 {
+                link.hit(index, &self.board);
+            }
             let end = match read {
                 Ok(Read::Nothing) => link.broken.take(),
                 Ok(_) => None,
@@ -122,7 +129,7 @@ impl Tcp {
             if let Some(cause) = end {
                 self.bury(index, &cause, sink);
                 happened = true;
-            } else if link.misses > 0 && (hot >= HOT_LINKS || link.misses > HOT_MISSES) {
+            } else if cooled {
                 link.active = false;
                 self.active.remove(at);
             } else {

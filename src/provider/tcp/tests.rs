@@ -234,6 +234,44 @@ fn quick_polls_alone_find_new_and_cooled_links() {
 }
 
 #[test]
+fn a_followed_frame_leaves_with_the_next() {
+    let (mut a, mut b) = pair(&[]);
+    assert!(a.tcp.send(0, &header(0), &Body::of(&[]).followed(true)) && a.tcp.unfinished());
+    assert!(a.send(1, 0) && !a.tcp.unfinished());
+    run([&mut b], |[b]| b.seen.frames.len() == 2);
+}
+
+#[test]
+fn a_link_that_was_read_directly_for_long_is_watched_again_when_needed() {
+    let (mut a, mut b) = pair(&[]);
+    let echo = |from: &mut Side, to: &mut Side| {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        assert!(from.send(0, 8));
+        from.tcp.flush();
+        while to.seen.frames.pop().is_none() {
+            assert!(Instant::now() < deadline);
+            to.tcp.poll(&mut to.seen, false);
+        }
+    };
+    // After cooling.
+    (0..100).for_each(|_| echo(&mut a, &mut b));
+    (0..5000).for_each(|_| _ = b.tcp.poll(&mut b.seen, false));
+    echo(&mut a, &mut b);
+    // In sleep.
+    (0..100).for_each(|_| echo(&mut a, &mut b));
+    (0..3).for_each(|_| b.step());
+    assert!(a.send(0, 8));
+    run([&mut b], |[b]| b.seen.frames.pop().is_some());
+    // For room.
+    (0..100).for_each(|_| echo(&mut a, &mut b));
+    let frames = b.fill() as usize;
+    run([&mut a], |[a]| {
+        b.tcp.poll(&mut b.seen, false);
+        a.seen.frames.len() == frames
+    });
+}
+
+#[test]
 fn a_stream_may_be_cut_at_any_byte() {
     let (a, mut b) = pair(&[]);
     let len = |id| id as usize * 3;
