@@ -1,6 +1,7 @@
 //! The subcommands, a file each.
 
 mod env;
+mod info;
 mod mpirun;
 
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 pub enum Command {
     Mpirun(mpirun::Mpirun),
     Env(env::Env),
+    Info(info::Info),
 }
 
 impl Command {
@@ -16,6 +18,7 @@ impl Command {
         match self {
             Self::Mpirun(command) => command.run(),
             Self::Env(command) => command.run(),
+            Self::Info(command) => command.run(),
         }
     }
 }

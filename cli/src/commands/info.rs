@@ -1,0 +1,103 @@
+//! `tagwire info`
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use tagwire::{ProviderInfo, Settings, limits};
+
+use crate::ompi::plugin;
+
+/// List the providers, their limits and the settings
+#[derive(clap::Args)]
+pub struct Info {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Name, value and meaning.
+const LIMITS: [(&str, u64, &str); 7] = [
+    ("max_message", limits::MAX_MESSAGE as _, "bytes in a message"),
+    ("max_inject", limits::MAX_INJECT as _, "bytes in an injected message"),
+    ("max_segments", limits::MAX_SEGMENTS as _, "segments in a vectored buffer"),
+    ("max_group", limits::MAX_GROUP as _, "highest group number"),
+    ("max_peers", limits::MAX_PEERS as _, "peers of an endpoint"),
+    ("max_pending", limits::MAX_PENDING as _, "operations pending at an endpoint"),
+    ("max_atomic_bytes", limits::MAX_ATOMIC_BYTES as _, "bytes in an atomic operation"),
+];
+
+impl Info {
+    pub fn run(self) -> Result<ExitCode> {
+        let providers = tagwire::providers(&Settings::from_env()?)?;
+        let mut out = io::stdout().lock();
+        if self.json {
+            writeln!(out, "{:#}", as_json(&providers))?;
+        } else {
+            write_text(&mut out, &providers)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn abilities(provider: &ProviderInfo) -> Vec<String> {
+    provider.abilities.iter_names().map(|(name, _)| name.to_lowercase()).collect()
+}
+
+fn write_text(out: &mut impl Write, providers: &[ProviderInfo]) -> io::Result<()> {
+    writeln!(out, "tagwire {}\n\nProviders", env!("CARGO_PKG_VERSION"))?;
+    for provider @ ProviderInfo { name, rejected, detail, .. } in providers {
+        match rejected {
+            None => {
+                writeln!(out, "  {name:6} on   {:22} {detail}", abilities(provider).join(", "))?
+            }
+            Some(reason) => writeln!(out, "  {name:6} off  {reason}")?,
+        }
+    }
+    writeln!(out, "\nLimits, on every provider")?;
+    for (name, value, meaning) in LIMITS {
+        writeln!(out, "  {name:17} {value:>20}  {meaning}")?;
+    }
+    writeln!(out, "\nSettings")?;
+    for setting in Settings::TABLE {
+        match std::env::var(setting.name) {
+            Ok(value) => writeln!(out, "  {}={}", setting.name, value.trim())?,
+            Err(_) => writeln!(out, "  {} (default: {})", setting.name, setting.default)?,
+        }
+        writeln!(out, "      {}\n      Values: {}", setting.meaning, setting.values)?;
+    }
+    match plugin::library() {
+        Ok(_) => writeln!(out, "\nOpen MPI 4.1 plug-in: included ({})", plugin::DIGEST),
+        Err(reason) => writeln!(out, "\nOpen MPI 4.1 plug-in: {reason}"),
+    }
+}
+
+fn as_json(providers: &[ProviderInfo]) -> Value {
+    let providers = providers.iter().map(|provider| {
+        json!({
+            "name": provider.name,
+            "available": provider.rejected.is_none(),
+            "rejected": provider.rejected,
+            "detail": provider.detail,
+            "abilities": abilities(provider),
+        })
+    });
+    let limits = LIMITS.iter().map(|&(name, value, _)| (name.to_owned(), value.into()));
+    let settings = Settings::TABLE.iter().map(|setting| {
+        json!({
+            "name": setting.name,
+            "value": std::env::var(setting.name).ok(),
+            "default": setting.default,
+            "values": setting.values,
+            "meaning": setting.meaning,
+        })
+    });
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "providers": providers.collect::<Value>(),
+        "limits": limits.collect::<Map<_, _>>(),
+        "settings": settings.collect::<Value>(),
+        "open_mpi_plugin": plugin::library().is_ok(),
+    })
+}
