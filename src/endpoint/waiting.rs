@@ -59,6 +59,13 @@ impl Endpoint {
         self.engine(|engine| self.0.core.progress(engine))
     }
 
+    /// A number that changes whenever progress gets anything done, with or without an entry. A
+    /// runtime that waits in a loop of its own can tell from it when to give the core away.
+    #[inline]
+    pub fn activity(&self) -> u32 {
+        self.0.core.activity.load(Ordering::Relaxed)
+    }
+
     /// Drives progress once and gives each entry in the queue to `each`, which may call the
     /// endpoint. Returns how many there were.
     #[inline(always)]
