@@ -11,4 +11,4 @@ pub const SELECTIONS: &[(&str, &str)] = &[("pml", "cm"), ("mtl", "tagwire"), ("b
 
 /// Parameters that are set unless the user has set them.
 pub const DEFAULTS: &[(&str, &str)] =
-    &[("osc", "sm,rdma"), ("osc_rdma_btls", "tagwire"), ("osc_rdma_network_amo_max_count", "1")];
+    &[("osc", "sm,rdma"), ("osc_rdma_btls", "tagwire"), ("osc_rdma_network_amo_max_count", "0")];

@@ -1,0 +1,152 @@
+//! The `MPI_Request` of a non-blocking or persistent operation.
+
+use std::{
+    ffi::{c_int, c_void},
+    mem::{self, offset_of},
+    ptr,
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+};
+
+use tagwire_ompi_host::{self as host, Pool, sys::*};
+
+use super::persistent::{self, Plan};
+use crate::{status::Status, transfer::Transfer};
+
+/// The values of `req_complete`, besides the address of a waiting thread's record.
+const PENDING: *mut c_void = ptr::null_mut();
+pub const COMPLETED: *mut c_void = ptr::without_provenance_mut(1);
+
+pub static REQUESTS: Pool<Request> = Pool::new();
+
+/// # Safety
+/// The functions take a request from [`Request::take`] that has not been recycled, and run
+/// inside an MPI call.
+#[repr(C)]
+pub struct Request {
+    pub ompi: ompi_request_t,
+    /// The application until it frees the request, and the endpoint during a transfer.
+    holders: AtomicI32,
+    /// A derived datatype that the request holds, or null.
+    datatype: *mut ompi_datatype_t,
+    transfer: Transfer,
+    /// What a persistent request starts.
+    pub plan: Option<Plan>,
+}
+
+impl Request {
+    /// A request with the application as its one holder.
+    #[inline]
+    pub unsafe fn take() -> *mut Self {
+        // SAFETY: see the type.
+        unsafe {
+            let this = REQUESTS.take(Self::new);
+            (*this).holders.store(1, Relaxed);
+            this
+        }
+    }
+
+    #[cold]
+    fn new() -> Box<Self> {
+        let mut this = Box::new(Self {
+            // SAFETY: zero is valid for a C struct.
+            ompi: unsafe { mem::zeroed() },
+            holders: AtomicI32::new(0),
+            datatype: ptr::null_mut(),
+            transfer: Transfer::new(Self::finish),
+            plan: None,
+        });
+        // SAFETY: constructs the object at its final address.
+        unsafe { tagwire_request_construct(&mut this.ompi) };
+        this.ompi.req_type = OMPI_REQUEST_PML;
+        this.ompi.req_start = Some(persistent::start);
+        this.ompi.req_free = Some(Self::free);
+        this.ompi.req_cancel = Some(Self::cancel);
+        this
+    }
+
+    /// Makes the request pending and held by the endpoint, and returns the transfer to post.
+    #[inline]
+    pub unsafe fn arm(this: *mut Self) -> *mut Transfer {
+        // SAFETY: see the type.
+        unsafe {
+            host::count(&(*this).holders, 1);
+            (*this).ompi.req_complete = PENDING;
+            (*this).ompi.req_state = OMPI_REQUEST_ACTIVE;
+            &raw mut (*this).transfer
+        }
+    }
+
+    /// Returns the application's handle. The request keeps its communicator and datatype alive,
+    /// as the application may free them first.
+    #[inline]
+    pub unsafe fn hand_out(
+        this: *mut Self,
+        comm: *mut ompi_communicator_t,
+        datatype: *mut ompi_datatype_t,
+    ) -> *mut ompi_request_t {
+        // SAFETY: see the type; the objects are arguments of the current MPI call.
+        unsafe {
+            host::retain_object(comm);
+            (*this).ompi.req_mpi_object.comm = comm;
+            if i32::from((*datatype).super_.flags) & OMPI_DATATYPE_FLAG_PREDEFINED == 0 {
+                host::retain_object(datatype);
+                (*this).datatype = datatype;
+            }
+        }
+        this.cast()
+    }
+
+    /// Ends an armed request that nobody can be waiting for yet.
+    #[inline]
+    pub unsafe fn end_unseen(this: *mut Self, status: Status) {
+        // SAFETY: see the type.
+        unsafe {
+            (*this).ompi.req_status = status;
+            (*this).ompi.req_complete = COMPLETED;
+            (*this).holders.store(1, Relaxed);
+        }
+    }
+
+    pub unsafe fn finish(transfer: *mut Transfer, status: &Status) {
+        // SAFETY: the transfer is that of an armed request.
+        unsafe {
+            let this = transfer.byte_sub(offset_of!(Self, transfer)).cast::<Self>();
+            (*this).ompi.req_status = *status;
+            tagwire_request_complete(this.cast());
+            Self::let_go(this);
+        }
+    }
+
+    unsafe extern "C" fn cancel(request: *mut ompi_request_t, _complete: c_int) -> c_int {
+        // SAFETY: Open MPI passes back one of our requests.
+        unsafe { Transfer::cancel(&raw mut (*request.cast::<Self>()).transfer) };
+        OPAL_SUCCESS
+    }
+
+    unsafe extern "C" fn free(handle: *mut *mut ompi_request_t) -> c_int {
+        // SAFETY: Open MPI passes back the handle of one of our requests.
+        unsafe { Self::let_go(handle.replace(&raw mut ompi_request_null.request).cast()) };
+        OPAL_SUCCESS
+    }
+
+    #[inline]
+    unsafe fn let_go(this: *mut Self) {
+        // SAFETY: see the type; the last holder has the request to itself.
+        unsafe {
+            if host::count(&(*this).holders, -1) > 0 {
+                return;
+            }
+            let ompi = &raw mut (*this).ompi;
+            host::release_object((*ompi).req_mpi_object.comm);
+            if !(*this).datatype.is_null() {
+                host::release_object(mem::take(&mut (*this).datatype));
+            }
+            if (*ompi).req_f_to_c_index != MPI_UNDEFINED {
+                tagwire_request_retire(ompi);
+            }
+            (*ompi).req_persistent = false;
+            (*ompi).req_complete_cb = None;
+            REQUESTS.give(this);
+        }
+    }
+}

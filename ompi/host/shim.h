@@ -1,0 +1,34 @@
+/* Open MPI's internal headers, and functions for what they offer only as macros or inline. */
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/mtl/mtl.h"
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+#include "ompi/mca/pml/pml.h"
+#include "ompi/message/message.h"
+#include "ompi/proc/proc.h"
+#include "opal/class/opal_bitmap.h"
+#include "opal/datatype/opal_convertor.h"
+#include "opal/datatype/opal_datatype_internal.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/runtime/opal_progress.h"
+
+uint32_t tagwire_world_rank(void);
+bool tagwire_first_on_host(void);
+bool tagwire_yields_when_idle(void);
+bool tagwire_finalizing(void);
+void tagwire_register_switch(const char *framework, const char *name, const char *help, bool *value);
+
+/* The modex. What tagwire_fetch returns is the caller's to free. */
+int tagwire_publish(const uint8_t *bytes, size_t len);
+int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len);
+
+opal_process_name_t tagwire_name_of_rank(ompi_communicator_t *comm, int rank);
+void tagwire_release(opal_object_t *object);
+
+void tagwire_request_construct(ompi_request_t *request);
+void tagwire_request_complete(ompi_request_t *request);
+void tagwire_request_retire(ompi_request_t *request);
+ompi_message_t *tagwire_message_new(void);
+void tagwire_message_free(ompi_message_t *message);

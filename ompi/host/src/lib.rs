@@ -1,0 +1,36 @@
+//! What tagwire's Open MPI components share: the bindings, the process's one endpoint, its peers,
+//! and the progress that hands each completion to the component that posted the operation.
+//!
+//! Every entry point is `extern "C"`, which is the panic barrier: a panic prints its message and
+//! aborts the rank there, without unwinding into Open MPI.
+
+mod component;
+mod datatype;
+mod endpoint;
+mod object;
+mod peers;
+mod progress;
+mod report;
+mod threads;
+mod walk;
+
+pub use component::{component_data, component_header};
+pub use datatype::Payload;
+pub use endpoint::{acquire, endpoint, release};
+pub use object::{release_object, retain_object};
+pub use peers::peer_named;
+pub use progress::{Handler, progress, wait_until};
+pub use report::{fail_job, report};
+pub use threads::{Guarded, Pool, count, threaded};
+pub use walk::Walk;
+
+/// Open MPI's internal interface, generated from its headers.
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+pub mod sys {
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+
+    unsafe extern "C" {
+        pub fn calloc(count: usize, size: usize) -> *mut std::ffi::c_void;
+        pub fn free(memory: *mut std::ffi::c_void);
+    }
+}

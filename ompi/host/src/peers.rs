@@ -1,0 +1,51 @@
+//! From Open MPI's process names to the endpoint's peers, each looked up at its first use.
+
+use std::{collections::BTreeMap, ptr, slice};
+
+use parking_lot::Mutex;
+use tagwire::{Address, Error, ErrorKind, Peer, Result};
+
+use crate::{endpoint, sys};
+
+/// By job and rank.
+static KNOWN: Mutex<BTreeMap<(u32, u32), Peer>> = Mutex::new(BTreeMap::new());
+
+/// The peer that Open MPI calls `name`.
+///
+/// # Errors
+/// If that process published no address, as when it runs without tagwire.
+///
+/// # Safety
+/// As for [`endpoint`].
+#[cold]
+pub unsafe fn peer_named(name: sys::opal_process_name_t) -> Result<Peer> {
+    let key = (name.jobid, name.vpid);
+    if let Some(&peer) = KNOWN.lock().get(&key) {
+        return Ok(peer);
+    }
+    // SAFETY: the caller's promise. Threads that race here get the same peer from `insert`.
+    let peer = unsafe { endpoint().insert(&published_address(name)?) }?;
+    KNOWN.lock().insert(key, peer);
+    Ok(peer)
+}
+
+pub(crate) fn forget_all() {
+    KNOWN.lock().clear();
+}
+
+unsafe fn published_address(name: sys::opal_process_name_t) -> Result<Address> {
+    let (mut bytes, mut len) = (ptr::null_mut(), 0);
+    // SAFETY: on success the shim hands over `len` bytes from malloc.
+    unsafe {
+        if sys::tagwire_fetch(name, &mut bytes, &mut len) != sys::OPAL_SUCCESS || bytes.is_null() {
+            let problem = format!(
+                "rank {} of job {} published no tagwire address; start every rank with tagwire",
+                name.vpid, name.jobid
+            );
+            return Err(Error::new(ErrorKind::PeerLost, problem));
+        }
+        let address = Address::from_bytes(slice::from_raw_parts(bytes, len));
+        sys::free(bytes.cast());
+        address
+    }
+}

@@ -1,0 +1,83 @@
+//! Driving the endpoint, and handing each completion to whoever posted the operation.
+
+use std::{
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    thread,
+};
+
+use tagwire::{Completion, Flags, Options};
+
+use crate::{endpoint, sys};
+
+/// A blocking call gives Open MPI's other components a turn after this many polls of its own.
+const POLLS_PER_TURN: u32 = 16;
+
+/// Open MPI knows that cores are short only if `mpirun` saw it, which leaves out spawned ranks,
+/// threads and other jobs. So after this many empty polls, one in [`POLLS_PER_YIELD`] yields.
+const PATIENCE: u32 = 1024;
+const POLLS_PER_YIELD: u32 = 32;
+
+/// Empty polls in a row. Threads may lose each other's updates, which does no harm.
+static EMPTY_POLLS: AtomicU32 = AtomicU32::new(0);
+
+/// The first field of every operation's record. Its address is the operation's context, and the
+/// function is called with that address when the operation completes.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Handler(pub unsafe fn(*mut Handler, &Completion));
+
+impl Handler {
+    /// Options for an operation that either ends within its post or later calls `handler`.
+    #[inline]
+    pub fn options(handler: *mut Self) -> Options {
+        Options::new(handler.expose_provenance() as u64).flags(Flags::IMMEDIATE)
+    }
+}
+
+/// Polls once and runs the handlers. Returns 0 if nothing happened, upon which `opal_progress`
+/// yields if cores are short.
+///
+/// # Safety
+/// As for [`endpoint`].
+pub unsafe extern "C" fn progress() -> c_int {
+    // SAFETY: the caller's promise.
+    let endpoint = unsafe { endpoint() };
+    let before = endpoint.activity();
+    let completions = endpoint.poll(|completion| {
+        let handler = ptr::with_exposed_provenance_mut::<Handler>(completion.context as usize);
+        // SAFETY: every context is a Handler that lives until it is called.
+        unsafe { ((*handler).0)(handler, &completion) };
+    });
+    if completions > 0 || endpoint.activity() != before {
+        EMPTY_POLLS.store(0, Relaxed);
+        return 1;
+    }
+    let empty = EMPTY_POLLS.load(Relaxed).wrapping_add(1);
+    EMPTY_POLLS.store(empty, Relaxed);
+    if empty >= PATIENCE && empty.is_multiple_of(POLLS_PER_YIELD) {
+        thread::yield_now();
+    }
+    0
+}
+
+/// Drives progress until `done`.
+///
+/// # Safety
+/// As for [`endpoint`].
+#[inline]
+pub unsafe fn wait_until(done: impl Fn() -> bool) {
+    let mut polls = 0u32;
+    while !done() {
+        polls = polls.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if sys::opal_progress_yield_when_idle || polls.is_multiple_of(POLLS_PER_TURN) {
+                sys::opal_progress();
+            } else {
+                progress();
+            }
+        }
+    }
+}
