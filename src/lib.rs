@@ -1,14 +1,34 @@
 //! Tagged messaging and one-sided communication.
+//!
+//! ```
+//! let world = tagwire::join()?;
+//! let (rank, size) = (world.rank(), world.size());
+//! world.send((rank + 1) % size, 0, &[rank as f64, 0.5])?;
+//! let (_, numbers) = world.recv_vec::<f64>(tagwire::Any, 0)?;
+//! println!("rank {rank} heard {numbers:?}");
+//! # Ok::<(), tagwire::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Send and receive among the ranks of a job | [`join`], [`Group`] |
+//! | Overlap transfers with work | [`Group::scope`] |
+//! | Use `async` | [`Transfer`] |
+//! | Put, get and update other ranks' memory | [`Window`] |
+//! | Write a client or a server | [`Port`] |
+//! | Build a runtime on raw buffers and a completion queue | [`Endpoint`], [`launch`] |
 
 mod address;
 pub mod atomic;
 mod barrier;
 mod buffer;
 mod completion;
+mod dispatch;
 mod endpoint;
 mod engine;
 mod error;
 mod frame;
+mod group;
 pub mod launch;
 pub mod limits;
 mod mac;
@@ -24,9 +44,15 @@ mod testing;
 pub use address::Address;
 pub use buffer::{Buffer, Cursor, Segment};
 pub use completion::{Completion, Events, Kind, Source, Stranger, Unit};
+pub use dispatch::{Failed, Payload, Request, Scope, Transfer};
 pub use endpoint::{Builder, Claim, Counter, Endpoint, Region, Traffic};
 pub use engine::SizeOption;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "mpi")]
+pub use group::join_mpi;
+pub use group::{
+    Any, Contact, Group, Incoming, Port, Select, Status, Window, join, join_by, join_with,
+};
 pub use operation::{
     Access, Filter, Flags, Key, Level, Options, Peer, Posted, Probed, Received, RecvId, Target,
 };

@@ -93,11 +93,6 @@ impl Launch {
         Ok(Self { launcher, place })
     }
 
-    /// Whether a launcher started this process.
-    pub fn is_launched() -> bool {
-        detect::innermost() != Launcher::None
-    }
-
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
         self.place.rank

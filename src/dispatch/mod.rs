@@ -1,0 +1,146 @@
+//! Hands each entry of an endpoint's one queue to the operation that waits for it.
+//!
+//! An operation's context is the address of a [`Waiter`], the head of whatever waits: a stack or
+//! scope [`Slot`], a future's task, or an operation of several steps. That is sound because the
+//! endpoint never leaves this crate's safe layer, so nobody else can post to it or read from it.
+
+mod operation;
+mod parking;
+mod parts;
+mod scope;
+mod slot;
+mod task;
+mod transfer;
+
+use std::{mem, ops::Deref, process, ptr, sync::Arc, time::Duration};
+
+pub(crate) use self::operation::{Atomic, Flush, Get, Operation, Put, Recv, Send, Started};
+use self::{parking::Parking, slot::Slot};
+pub use self::{
+    scope::{Request, Scope},
+    transfer::{Failed, Payload, Transfer},
+};
+use crate::{Completion, Endpoint, Kind, Result};
+
+/// The first field of anything that an entry is delivered to.
+#[repr(C)]
+struct Waiter {
+    /// Called once for each operation that was posted with this waiter's context, on any thread.
+    deliver: unsafe fn(*const Waiter, &Dispatcher, &Completion),
+}
+
+/// The context for `waiter`, which must start with a [`Waiter`].
+fn context_of<T>(waiter: *const T) -> u64 {
+    waiter.expose_provenance() as u64
+}
+
+pub(crate) struct Dispatcher {
+    endpoint: Endpoint,
+    parking: Parking,
+}
+
+/// Keeps a dispatcher's endpoint open. The endpoint holds the dispatcher too, as a waker, and that
+/// must neither keep it open nor move the closing to the progress thread.
+pub(crate) struct Open(Arc<Dispatcher>);
+
+impl Open {
+    /// Takes over an endpoint that nothing has been posted to and that has no other handle.
+    pub fn new(endpoint: Endpoint, crowded: bool) -> Arc<Self> {
+        Arc::new(Self(Arc::new(Dispatcher { endpoint, parking: Parking::new(crowded) })))
+    }
+}
+
+impl Deref for Open {
+    type Target = Arc<Dispatcher>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.endpoint.close();
+        self.parking.release_all();
+    }
+}
+
+impl Dispatcher {
+    /// For calls that neither post nor read entries.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Posts `operation` and blocks until it ends.
+    ///
+    /// # Safety
+    /// The operation's buffers are valid until this returns.
+    #[inline(always)]
+    pub unsafe fn run(&self, operation: impl Operation) -> Result<Completion> {
+        let slot = Slot::new();
+        // SAFETY: the caller's promise; and `slot` stays here until its entry has been delivered.
+        let completion = match unsafe { operation.post(self, context_of(&slot)) }? {
+            Started::Ended(completion) => completion,
+            Started::Pending(_) => {
+                self.wait_until(None, || slot.has_ended());
+                slot.completion().expect("the wait has no time limit")
+            }
+        };
+        self.checked(completion)
+    }
+
+    /// Turns a failed entry into its error.
+    #[inline(always)]
+    fn checked(&self, completion: Completion) -> Result<Completion> {
+        match completion.error {
+            None => Ok(completion),
+            Some(kind) => Err(self.endpoint.explain(&completion).err().unwrap_or(kind.into())),
+        }
+    }
+
+    /// Makes progress once, and delivers what has ended.
+    #[inline]
+    pub fn poll(&self) {
+        never_unwinding(|| self.endpoint.poll(|completion| self.deliver(&completion)));
+    }
+
+    /// Delivers entries until `ready` holds or the time is up, and says which.
+    #[inline]
+    pub fn wait_until(&self, timeout: Option<Duration>, mut ready: impl FnMut() -> bool) -> bool {
+        let mut polled = || {
+            ready() || {
+                self.poll();
+                ready()
+            }
+        };
+        never_unwinding(|| self.endpoint.wait_until(timeout, &mut polled))
+    }
+
+    #[inline]
+    fn deliver(&self, completion: &Completion) {
+        // The one kind of entry that a peer causes, and whose context is not ours.
+        if completion.kind == Kind::RemoteWrite {
+            return;
+        }
+        let waiter: *const Waiter = ptr::with_exposed_provenance(completion.context as usize);
+        // SAFETY: every post names a waiter that lives until its entry has been delivered.
+        unsafe { ((*waiter).deliver)(waiter, self, completion) }
+    }
+}
+
+/// Unwinding out of a wait would free buffers that are in flight, and out of a poll would lose
+/// other operations' entries. Neither runs the user's code, so only a bug here can abort.
+#[inline(always)]
+fn never_unwinding<T>(work: impl FnOnce() -> T) -> T {
+    struct Abort;
+    impl Drop for Abort {
+        fn drop(&mut self) {
+            process::abort();
+        }
+    }
+    let guard = Abort;
+    let value = work();
+    mem::forget(guard);
+    value
+}

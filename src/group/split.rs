@@ -1,0 +1,48 @@
+//! New groups from old.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use super::{Group, Member};
+use crate::{Error, ErrorKind, Result, limits::MAX_GROUP};
+
+impl Group {
+    /// The group of the ranks that gave the same `color`, ordered by `key` and then by their rank
+    /// here. *Collective.*
+    ///
+    /// ```
+    /// let world = tagwire::join()?;
+    /// let row = world.split(world.rank() / 4, world.rank())?;
+    /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        // Ids are never reused, so a late message cannot turn up in a newer group.
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let all = self.gather([color as u64, key as u64, id])?;
+        if let Some(rank) = all.iter().position(|&[.., id]| id > u64::from(MAX_GROUP)) {
+            let message = format!("rank {rank} has made {MAX_GROUP} groups, the most it can");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let mut ranks: Vec<_> = (0..self.size()).filter(|&r| all[r][0] == color as u64).collect();
+        ranks.sort_by_key(|&rank| all[rank][1]);
+        let member = |&rank: &usize| Member { id: all[rank][2] as u32, ..self.members[rank] };
+        Ok(Self {
+            dispatcher: Arc::clone(&self.dispatcher),
+            members: ranks.iter().map(member).collect(),
+            rank: ranks.iter().take_while(|&&rank| rank != self.rank).count(),
+            id: id as u32,
+            next_id: Arc::clone(&self.next_id),
+        })
+    }
+
+    /// The group of the ranks on this host. *Collective.*
+    pub fn split_by_host(&self) -> Result<Self> {
+        self.split(self.members[self.rank].host as usize, 0)
+    }
+
+    /// A group of the same ranks whose messages never meet this one's, as a library wants for
+    /// its own traffic. *Collective.*
+    pub fn duplicate(&self) -> Result<Self> {
+        self.split(0, 0)
+    }
+}
