@@ -2,6 +2,8 @@
 
 mod commands;
 mod ompi;
+mod perf;
+mod run;
 mod settings;
 
 use std::io;

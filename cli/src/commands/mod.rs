@@ -3,6 +3,8 @@
 mod env;
 mod info;
 mod mpirun;
+mod perf;
+mod run;
 
 use std::process::ExitCode;
 
@@ -11,6 +13,8 @@ pub enum Command {
     Mpirun(mpirun::Mpirun),
     Env(env::Env),
     Info(info::Info),
+    Run(run::Run),
+    Perf(perf::Perf),
 }
 
 impl Command {
@@ -19,6 +23,8 @@ impl Command {
             Self::Mpirun(command) => command.run(),
             Self::Env(command) => command.run(),
             Self::Info(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Perf(command) => command.run(),
         }
     }
 }
