@@ -72,12 +72,6 @@ impl<'a> Body<'a> {
         self.len
     }
 
-    /// The length of the whole transfer that this body is a piece of.
-    #[inline]
-    pub fn transfer_len(&self) -> usize {
-        self.buffer.len()
-    }
-
     /// The bytes in place, if they are contiguous.
     #[inline]
     pub fn as_slice(&self) -> Option<&'a [u8]> {

@@ -20,12 +20,6 @@ impl Arena {
         self.unread.is_empty()
     }
 
-    /// Where the next body goes, unless it wraps.
-    #[inline]
-    pub fn head(&self) -> usize {
-        self.head
-    }
-
     pub fn reclaim(&mut self, has_passed: impl Fn(u32) -> bool) {
         while self.unread.front().is_some_and(|&(cell, _)| has_passed(cell)) {
             self.unread.pop_front();

@@ -4,6 +4,7 @@ use std::slice;
 
 use super::{
     arena::Arena,
+    copier::{Copier, prefetch, prefetch_to_write},
     courier::Mailbox,
     layout::{AREA, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
@@ -34,6 +35,7 @@ pub struct Link {
     pub bell: u32,
     pub area: Arena,
     pub lane: Option<Lane>,
+    pub copier: Copier,
     /// Whether the peer's light fences pair with our heavy ones, so that its ring may be watched.
     pub watchable: bool,
     pub watched: bool,

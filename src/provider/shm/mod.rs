@@ -6,6 +6,7 @@
 //! the cost of a poll grows much with the number of peers.
 
 mod arena;
+mod copier;
 mod courier;
 mod doorbell;
 mod layout;
@@ -35,7 +36,7 @@ use super::{
 };
 use crate::{address::Address, buffer::Buffer, frame::Header, memory::MemoryFile};
 
-const COSTS: Costs = Costs { frame: 8 << 10, eager: 64 << 10 };
+const COSTS: Costs = Costs { frame: 16 << 10, eager: 64 << 10 };
 
 pub(crate) struct Shm {
     /// By index; `None` unless the link is up.

@@ -154,6 +154,7 @@ impl Shm {
             bell: greeting.bell,
             area: Arena::new(AREA),
             lane: None,
+            copier: Default::default(),
             watchable: greeting.has_barrier && self.has_barrier,
             watched: false,
             reviewed: 0,

@@ -10,6 +10,7 @@ use rustix::{
 use super::{
     Shm,
     arena::Arena,
+    copier::prefetch_to_write,
     courier,
     layout::{AREA, INLINE, LANE, LANES},
     link::{Lane, Link, locate},
@@ -23,6 +24,8 @@ use crate::{
 
 /// A link that sends only bodies up to this long gets by without a lane.
 const MODEST: usize = 256;
+/// `memcpy` writes longer bodies as whole lines, which need not be owned first.
+const OWNED_AHEAD: usize = 2048;
 /// Lets the two sides of a link without a lane still copy at the same time.
 const AREA_PIECE: usize = AREA / 2 / 64 * 64;
 /// The reader looks at `writer_waits` without a fence, and so can miss it as it is being set.
@@ -55,7 +58,7 @@ impl Shm {
         }
         // The reader starts after the first piece and ends after the last, so a transfer should
         // have many, while each has a fixed cost.
-        (transfer.len() / 8).next_power_of_two().clamp(4 << 10, 32 << 10)
+        (transfer.len() / 8).next_power_of_two().clamp(16 << 10, 64 << 10)
     }
 
     #[inline(never)]
@@ -77,10 +80,22 @@ impl Shm {
             let to =
                 locate(&link.tx, &self.home, offset as usize, body.len()).expect("it was placed");
             // SAFETY: the arena gave out these bytes, which the reader is done with.
-            body.copy_to(unsafe { slice::from_raw_parts_mut(to, body.len()) });
+            let to = unsafe { slice::from_raw_parts_mut(to, body.len()) };
+            match body.as_slice() {
+                Some(bytes) => link.copier.copy(bytes, to),
+                None => body.copy_to(to),
+            }
         }
         // SAFETY: the ring has room.
-        if unsafe { link.publish(header, body, offset) } {
+        let asleep = unsafe { link.publish(header, body, offset) };
+        if let Some(offset) = offset.filter(|_| body.len() <= OWNED_AHEAD) {
+            // The next body is likely as long. Owning its lines now saves it a trip to the reader.
+            let len = body.len().next_multiple_of(64);
+            if let Some(next) = locate(&link.tx, &self.home, offset as usize + len, len) {
+                (0..len).step_by(64).for_each(|at| prefetch_to_write(next.wrapping_add(at)));
+            }
+        }
+        if asleep {
             self.wake(index);
         }
         true

@@ -1,0 +1,116 @@
+//! Copying into memory that another core has read, the faster of two ways.
+//!
+//! Ordinary stores first take each line back from the reader's cache. Where that cache is far off
+//! and the processor has no shortcut for whole lines, streaming stores are twice as fast; elsewhere
+//! they are slower. Cores can move, so each link keeps timing both.
+
+use std::time::Instant;
+
+/// A shorter copy is not worth the fence that streaming needs, and too short to time.
+const LONG: usize = 8 << 10;
+/// Of this many long copies, one is timed the current way and one the other.
+const PERIOD: u32 = 128;
+
+#[derive(Default)]
+pub struct Copier {
+    copies: u32,
+    streams: bool,
+    /// The two latest timings of each way, in picoseconds a byte. The lesser counts, as a timing
+    /// can only err upwards.
+    costs: [[u32; 2]; 2],
+}
+
+impl Copier {
+    /// `to` starts a cache line, and the reader sees all of it once it sees a later store.
+    #[inline]
+    pub fn copy(&mut self, from: &[u8], to: &mut [u8]) {
+        if from.len() < LONG || !cfg!(target_arch = "x86_64") {
+            return to.copy_from_slice(from);
+        }
+        self.copies = self.copies.wrapping_add(1);
+        match self.copies % PERIOD {
+            0 => self.time(self.streams, from, to),
+            1 => self.time(!self.streams, from, to),
+            _ => copy(self.streams, from, to),
+        }
+    }
+
+    #[cold]
+    fn time(&mut self, streams: bool, from: &[u8], to: &mut [u8]) {
+        let start = Instant::now();
+        copy(streams, from, to);
+        let cost = (start.elapsed().as_nanos() * 1000 / from.len() as u128).try_into().unwrap_or(u32::MAX);
+        let latest = &mut self.costs[usize::from(streams)];
+        *latest = [cost, latest[0]];
+        let [ordinary, streaming] = self.costs.map(|[a, b]| u64::from(a.min(b)));
+        // Streaming sends the reader to main memory, so it has to win clearly here.
+        self.streams = streaming > 0 && 3 * streaming < 2 * ordinary;
+    }
+}
+
+#[inline]
+fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
+    let done = if streams { stream(from, to) } else { 0 };
+    to[done..].copy_from_slice(&from[done..]);
+}
+
+/// Copies as many whole lines as there are, and returns their length.
+#[cfg(target_arch = "x86_64")]
+fn stream(from: &[u8], to: &mut [u8]) -> usize {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    let len = from.len().min(to.len()) / 64 * 64;
+    let (from, to) = (from.as_ptr().cast::<__m128i>(), to.as_mut_ptr().cast::<__m128i>());
+    assert!(to.is_aligned());
+    // SAFETY: both slices hold `len` bytes, `to` is aligned, and the fence follows the stores.
+    unsafe {
+        for index in 0..len / 16 {
+            _mm_stream_si128(to.add(index), _mm_loadu_si128(from.add(index)));
+        }
+        _mm_sfence();
+    }
+    len
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn stream(_from: &[u8], _to: &mut [u8]) -> usize {
+    0
+}
+
+/// Starts to fetch a cache line that is about to be read.
+#[inline(always)]
+pub fn prefetch(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    let _ = line;
+}
+
+/// Starts to take a cache line that is about to be written away from other cores.
+#[inline(always)]
+pub fn prefetch_to_write(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and x86-64 processors that lack this one ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line.addr(), options(nomem, nostack, preserves_flags));
+    }
+    let _ = line;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_copy_every_byte() {
+        let from: Vec<u8> = (0..LONG + 200).map(|index| (index % 251) as u8).collect();
+        let mut lines = vec![0u128; LONG];
+        for (streams, len) in [false, true].into_iter().flat_map(|way| (LONG..LONG + 130).map(move |len| (way, len))) {
+            let to: &mut [u8] = bytemuck::cast_slice_mut(&mut lines);
+            to.fill(0xff);
+            copy(streams, &from[1..=len], &mut to[..len]);
+            assert_eq!((&to[..len], to[len]), (&from[1..=len], 0xff));
+        }
+    }
+}
