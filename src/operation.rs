@@ -2,7 +2,6 @@
 
 use crate::{
     completion::{Completion, Source},
-    error::{Error, Result},
     tag::{Format, Tag},
 };
 
@@ -50,17 +49,17 @@ impl Filter {
         Self { ignore, ..self }
     }
 
-    #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
+    /// What the format does not allow, if anything.
+    #[inline(always)]
+    pub(crate) fn problem(&self) -> Option<&'static str> {
         const BOTH: u64 = Format::Mpi.mask();
-        let problem = match (self.tag.format, self.ignore) {
-            (Format::Ccl, _) if self.source.is_none() => "a CCL receive must name its source",
-            (_, 0) | (Format::Bits, _) => return Ok(()),
-            (Format::Mpi, Tag::MPI_TAG_FIELD | Tag::MPI_PAYLOAD_FIELD | BOTH) => return Ok(()),
-            (Format::Mpi, _) => "an MPI receive may ignore only whole fields of the tag",
-            _ => "CCL and untagged receives take no ignore mask",
-        };
-        Err(Error::invalid(problem))
+        match (self.tag.format, self.ignore) {
+            (Format::Ccl, _) if self.source.is_none() => Some("a CCL receive must name its source"),
+            (_, 0) | (Format::Bits, _) => None,
+            (Format::Mpi, Tag::MPI_TAG_FIELD | Tag::MPI_PAYLOAD_FIELD | BOTH) => None,
+            (Format::Mpi, _) => Some("an MPI receive may ignore only whole fields of the tag"),
+            _ => Some("CCL and untagged receives take no ignore mask"),
+        }
     }
 }
 

@@ -69,6 +69,15 @@ impl Core {
         result
     }
 
+    /// Tries one of the engine's shortcuts, which leave nothing for the progress thread or for
+    /// sleepers. `None` means that the full call is needed.
+    #[inline(always)]
+    pub fn shortcut<R>(&self, call: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        let mut locked = self.locked.try_seat()?;
+        locked.calls = locked.calls.wrapping_add(1);
+        call(&mut locked.engine)
+    }
+
     #[inline(never)]
     fn leave_with_care(&self, mut locked: Guard<'_, Locked>) {
         let prompt = locked.engine.stirred() && !locked.attended && locked.needs_attendance();
@@ -98,7 +107,7 @@ impl Core {
     }
 
     /// One round of progress on the application's thread.
-    #[inline(always)]
+    #[inline(never)]
     pub fn progress(&self, engine: &mut Engine) -> bool {
         bump(&self.polls);
         let happened = if self.overdue.load(Ordering::Relaxed) {

@@ -13,69 +13,67 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{RawMutex, lock_api::RawMutex as _};
 
 use crate::barrier::{self, Scope};
 
+/// A thread's name is a multiple of this, and the favour is its name plus its seat.
 const SEATS: usize = 32;
-/// A seat that nobody is given, so that "no favourite" needs no check of its own.
 const NOBODY: usize = 0;
 /// Entries in a row that win a thread the favour. Each loss of it doubles this.
 const FIRST_STREAK: u32 = 8;
 const LONGEST_STREAK: u32 = 1 << 16;
 
-/// A seat stays one thread's for good: a thread that has lost the favour may still be about to
-/// store to `inside`.
 #[derive(Default)]
-struct Seat {
-    thread: AtomicUsize,
-    inside: AtomicBool,
-}
-
 struct Contest {
+    /// Whose each seat is. It stays theirs for good: a thread that has lost the favour may still be
+    /// about to store to its `inside`.
+    seats: [usize; SEATS],
     leader: usize,
     streak: u32,
     winning_streak: u32,
+    /// Who has the favour once the mutex is released.
+    heir: usize,
 }
 
 pub struct BiasedLock<T> {
-    favourite: AtomicUsize,
+    favour: AtomicUsize,
+    inside: [AtomicBool; SEATS],
     /// The callers take turns by their own means, and so count as one thread.
     serialized: bool,
     has_barrier: bool,
-    seats: [Seat; SEATS],
-    contest: Mutex<Contest>,
+    mutex: RawMutex,
+    /// Under the mutex.
+    contest: UnsafeCell<Contest>,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the lock gives one thread at a time access to the value.
+// SAFETY: the lock gives one thread at a time access to the value and to the contest.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
 pub struct Guard<'a, T> {
     lock: &'a BiasedLock<T>,
-    exit: Exit<'a>,
-    value: PhantomData<&'a mut T>,
-}
-
-enum Exit<'a> {
-    Seated(&'a Seat),
-    /// Leaving gives the favour to this seat.
-    Contested {
-        _contest: MutexGuard<'a, Contest>,
-        favourite: usize,
-    },
+    /// `None` if it holds the mutex instead.
+    seat: Option<&'a AtomicBool>,
+    /// A guard stays on its thread.
+    thread: PhantomData<*mut T>,
 }
 
 impl<T> BiasedLock<T> {
     /// # Safety
-    /// If `serialized`, no two threads are ever in or entering [`Self::lock`] at once.
+    /// If `serialized`, no two threads are ever in or entering the lock at once, other than by
+    /// [`Self::borrow`].
     pub unsafe fn new(value: T, serialized: bool) -> Self {
         Self {
-            favourite: AtomicUsize::new(NOBODY),
+            favour: AtomicUsize::new(NOBODY),
+            inside: Default::default(),
             serialized,
             has_barrier: Scope::Process.enrol(),
-            seats: Default::default(),
-            contest: Mutex::new(Contest { leader: 0, streak: 0, winning_streak: FIRST_STREAK }),
+            mutex: RawMutex::INIT,
+            contest: UnsafeCell::new(Contest {
+                winning_streak: FIRST_STREAK,
+                ..Contest::default()
+            }),
             value: UnsafeCell::new(value),
         }
     }
@@ -83,95 +81,116 @@ impl<T> BiasedLock<T> {
     /// Never 0, and unique among living threads.
     #[inline(always)]
     fn caller(&self) -> usize {
-        thread_local!(static PLACE: u8 = const { 0 });
-        if self.serialized { 1 } else { PLACE.with(|place| std::ptr::from_ref(place).addr()) }
+        #[repr(align(32))]
+        struct Place(#[allow(dead_code)] u8);
+        const _: () = assert!(align_of::<Place>() == SEATS);
+        // In a shared library, finding a thread-local is a call, which must not be hoisted.
+        #[inline(never)]
+        fn place() -> usize {
+            thread_local!(static PLACE: Place = const { Place(0) });
+            PLACE.with(|place| std::ptr::from_ref(place).addr())
+        }
+        if self.serialized { SEATS } else { place() }
+    }
+
+    /// Enters only if the caller is the favourite.
+    #[inline(always)]
+    pub fn try_seat(&self) -> Option<Guard<'_, T>> {
+        let (caller, favour) = (self.caller(), self.favour.load(Ordering::Relaxed));
+        let inside = self.inside.get(favour ^ caller)?;
+        if inside.load(Ordering::Relaxed) {
+            called_from_within();
+        }
+        inside.store(true, Ordering::Relaxed);
+        barrier::light();
+        let guard = Guard { lock: self, seat: Some(inside), thread: PhantomData };
+        (self.favour.load(Ordering::Acquire) == favour).then_some(guard)
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        let (caller, favourite) = (self.caller(), self.favourite.load(Ordering::Relaxed));
-        let seat = &self.seats[favourite % SEATS];
-        if seat.thread.load(Ordering::Relaxed) == caller && !seat.inside.load(Ordering::Relaxed) {
-            seat.inside.store(true, Ordering::Relaxed);
-            barrier::light();
-            if self.favourite.load(Ordering::Acquire) == favourite {
-                return Guard { lock: self, exit: Exit::Seated(seat), value: PhantomData };
-            }
-            seat.inside.store(false, Ordering::Release);
-        }
-        Guard { lock: self, exit: self.contend(caller), value: PhantomData }
+        self.try_seat().unwrap_or_else(|| {
+            self.contend();
+            Guard { lock: self, seat: None, thread: PhantomData }
+        })
     }
 
+    /// Takes the mutex, as a contender for the favour.
     #[inline(never)]
-    fn contend(&self, caller: usize) -> Exit<'_> {
-        let own_seat = |seat: &Seat| seat.thread.load(Ordering::Relaxed) == caller;
-        let favourite = &self.seats[self.favourite.load(Ordering::Relaxed)];
-        assert!(
-            !(own_seat(favourite) && favourite.inside.load(Ordering::Relaxed)),
-            "an endpoint was called from within one of its own calls"
-        );
-        let mut contest = self.contest.lock();
-        let mut favourite = self.favourite.load(Ordering::Relaxed);
-        if favourite != NOBODY && !own_seat(&self.seats[favourite]) {
-            self.withdraw_favour(favourite);
-            favourite = NOBODY;
+    fn contend(&self) {
+        let caller = self.caller();
+        self.mutex.lock();
+        // SAFETY: the mutex is held.
+        let contest = unsafe { &mut *self.contest.get() };
+        contest.heir = self.withdraw_favour();
+        if contest.heir != NOBODY && contest.heir ^ caller >= SEATS {
+            contest.heir = NOBODY;
             contest.winning_streak = (2 * contest.winning_streak).min(LONGEST_STREAK);
         }
         contest.streak =
             if contest.leader == caller { contest.streak.saturating_add(1) } else { 1 };
         contest.leader = caller;
-        if favourite == NOBODY && contest.streak == contest.winning_streak && self.has_barrier {
-            let free = |seat: &Seat| seat.thread.load(Ordering::Relaxed) == 0;
-            if let Some(seat) =
-                (1..SEATS).find(|&seat| own_seat(&self.seats[seat]) || free(&self.seats[seat]))
-            {
-                self.seats[seat].thread.store(caller, Ordering::Relaxed);
-                (favourite, contest.streak) = (seat, 0);
-            }
+        if contest.streak == contest.winning_streak
+            && self.has_barrier
+            && let Some(seat) =
+                contest.seats.iter().position(|&owner| owner == caller || owner == NOBODY)
+        {
+            (contest.seats[seat], contest.heir, contest.streak) = (caller, caller + seat, 0);
         }
-        self.favourite.store(NOBODY, Ordering::Relaxed);
-        Exit::Contested { _contest: contest, favourite }
     }
 
     /// Enters without disturbing who is favoured: for the progress thread.
     pub fn borrow(&self) -> Guard<'_, T> {
-        let contest = self.contest.lock();
-        let favourite = self.favourite.load(Ordering::Relaxed);
-        if favourite != NOBODY {
-            self.withdraw_favour(favourite);
-        }
-        Guard {
-            lock: self,
-            exit: Exit::Contested { _contest: contest, favourite },
-            value: PhantomData,
-        }
+        self.mutex.lock();
+        // SAFETY: the mutex is held.
+        unsafe { (*self.contest.get()).heir = self.withdraw_favour() };
+        Guard { lock: self, seat: None, thread: PhantomData }
     }
 
-    fn withdraw_favour(&self, favourite: usize) {
-        self.favourite.store(NOBODY, Ordering::Relaxed);
-        Scope::Process.heavy();
-        // The favourite may have been preempted, by this very thread.
-        for attempt in 0u32.. {
-            if !self.seats[favourite].inside.load(Ordering::Acquire) {
-                return;
-            }
-            if attempt < 16 {
-                thread::yield_now()
-            } else {
-                thread::sleep(Duration::from_micros(50))
+    /// Waits until the favourite, if any, is out for good. Returns the favour as it was.
+    fn withdraw_favour(&self) -> usize {
+        let favour = self.favour.load(Ordering::Relaxed);
+        if favour != NOBODY {
+            self.favour.store(NOBODY, Ordering::Relaxed);
+            Scope::Process.heavy();
+            // The favourite may have been preempted, by this very thread.
+            for attempt in
+                (0u32..).take_while(|_| self.inside[favour % SEATS].load(Ordering::Acquire))
+            {
+                if attempt < 16 {
+                    thread::yield_now()
+                } else {
+                    thread::sleep(Duration::from_micros(50))
+                }
             }
         }
+        favour
     }
+
+    /// # Safety
+    /// The caller holds the mutex.
+    #[inline(never)]
+    unsafe fn release(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.favour.store((*self.contest.get()).heir, Ordering::Release);
+            self.mutex.unlock();
+        }
+    }
+}
+
+#[cold]
+fn called_from_within() -> ! {
+    panic!("an endpoint was called from within one of its own calls")
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.exit {
-            Exit::Seated(seat) => seat.inside.store(false, Ordering::Release),
-            Exit::Contested { favourite, .. } => {
-                self.lock.favourite.store(favourite, Ordering::Release)
-            }
+        match self.seat {
+            Some(inside) => inside.store(false, Ordering::Release),
+            // SAFETY: a guard without a seat holds the mutex.
+            None => unsafe { self.lock.release() },
         }
     }
 }
@@ -218,6 +237,6 @@ mod tests {
         let lock = unsafe { BiasedLock::new((), false) };
         (0..FIRST_STREAK).for_each(|_| drop(lock.lock()));
         drop(lock.borrow());
-        assert_eq!(matches!(lock.lock().exit, Exit::Seated(_)), lock.has_barrier);
+        assert_eq!(lock.try_seat().is_some(), lock.has_barrier);
     }
 }

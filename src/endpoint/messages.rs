@@ -49,11 +49,29 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Posted> {
-        // SAFETY: the caller's promise.
-        self.engine(
+        let shortcut = self.0.core.shortcut(
             #[inline(always)]
-            |engine| unsafe { engine.send(peer, group, tag, buffer, options) },
-        )
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.send_quickly(peer, group, tag, &buffer, &options) },
+        );
+        match shortcut {
+            Some(posted) => Ok(posted),
+            // SAFETY: the caller's promise.
+            None => unsafe { self.send_fully(peer, group, tag, buffer, options) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn send_fully(
+        &self,
+        peer: Peer,
+        group: u32,
+        tag: Tag,
+        buffer: Buffer,
+        options: Options,
+    ) -> Result<Posted> {
+        // SAFETY: promised to `send`.
+        self.engine(|engine| unsafe { engine.send(peer, group, tag, buffer, options) })
     }
 
     /// Sends a copy of up to [`MAX_INJECT`](crate::limits::MAX_INJECT) bytes. Only a failure writes
@@ -89,11 +107,27 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Received> {
-        // SAFETY: the caller's promise.
-        self.engine(
+        let shortcut = self.0.core.shortcut(
             #[inline(always)]
-            |engine| unsafe { engine.recv(filter, buffer, options) },
-        )
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.recv_quickly(&filter, &buffer, &options) },
+        );
+        match shortcut {
+            Some(received) => Ok(received),
+            // SAFETY: the caller's promise.
+            None => unsafe { self.recv_fully(filter, buffer, options) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn recv_fully(
+        &self,
+        filter: Filter,
+        buffer: Buffer,
+        options: Options,
+    ) -> Result<Received> {
+        // SAFETY: promised to `recv`.
+        self.engine(|engine| unsafe { engine.recv(filter, buffer, options) })
     }
 
     /// Collects successive untagged messages in one contiguous buffer, each with an entry that

@@ -70,24 +70,25 @@ impl Endpoint {
     /// endpoint. Returns how many there were.
     #[inline(always)]
     pub fn poll(&self, mut each: impl FnMut(Completion)) -> usize {
-        let queued = self.progress_and_count();
-        let mut taken = 0;
-        while taken < queued {
-            let Some(entry) = self.engine(|engine| engine.reports().queue.pop_front()) else {
-                break;
-            };
+        let (core, mut queued, mut taken) = (&*self.0.core, 0, 0);
+        // One entry at a time keeps their order when `each` polls too.
+        while let Some(entry) = core.call(
+            #[inline(always)]
+            |locked| {
+                if taken == 0 {
+                    core.progress(&mut locked.engine);
+                    queued = locked.engine.reports().queue.len();
+                }
+                locked.engine.reports().queue.pop()
+            },
+        ) {
             each(entry);
             taken += 1;
+            if taken == queued {
+                break;
+            }
         }
         taken
-    }
-
-    #[inline(never)]
-    fn progress_and_count(&self) -> usize {
-        self.engine(|engine| {
-            self.0.core.progress(engine);
-            engine.reports().queue.len()
-        })
     }
 
     /// Polls until there is an entry, the timeout passes or [`Self::signal`] is called. Returns how

@@ -26,8 +26,21 @@ impl State {
     #[inline(always)]
     pub fn on_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
         let (envelope, label) = describe(slot, header, body.len());
+        let Some(index) = self.queues(label.tag.format).posted.find(&envelope) else {
+            return self.hold_eager(slot, header, body);
+        };
+        if self.deliver_quickly(index, &label, body).is_none() {
+            return self.deliver_eager(slot, header, body);
+        }
+        self.refund(slot, charge(body.len()));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn deliver_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let (envelope, label) = describe(slot, header, body.len());
         let Some(recv) = self.take_recv(label.tag.format, &envelope, body.len()) else {
-            return self.hold_eager(header, envelope, body);
+            return self.hold_eager(slot, header, body);
         };
         // SAFETY: a posted receive's buffer is valid.
         if self.on_thread && unsafe { recv.buffer.needs_caller() } {
@@ -74,7 +87,8 @@ impl State {
     }
 
     #[inline(never)]
-    fn hold_eager(&mut self, header: &Header, envelope: Envelope, body: &[u8]) -> Checked {
+    fn hold_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        let (envelope, _) = describe(slot, header, body.len());
         let (len, charge) = (body.len(), charge(body.len()));
         self.charge_window(envelope.source, charge)?;
         let payload = if len <= staging::INLINE {

@@ -134,6 +134,14 @@ impl Session {
         u64::from(self.number) << 32 | u64::from(self.peer_number)
     }
 
+    /// Books a message of `len` bytes that is sent.
+    #[inline(always)]
+    pub fn account(&mut self, len: usize, charge: usize) {
+        self.credit.spend(charge);
+        self.tally.messages += 1;
+        self.tally.bytes += len as u64;
+    }
+
     /// Whether it has something to do that no event will bring up again.
     #[inline]
     pub fn needs_service(&self) -> bool {

@@ -113,6 +113,16 @@ impl Credit {
         (self.owed >= self.window / 4).then(|| std::mem::take(&mut self.owed))
     }
 
+    /// Refunds only if that calls for no grant, and returns whether it did.
+    #[inline(always)]
+    pub fn refund_silently(&mut self, charge: usize) -> bool {
+        let silent = self.owed + charge < self.window / 4;
+        if silent {
+            self.owed += charge;
+        }
+        silent
+    }
+
     /// Widens the window as far as is fair to other peers, and returns an amount to grant.
     pub fn on_starved(&mut self, pool: &mut Pool) -> Option<usize> {
         let more = (7 * self.window).min(CEILING - self.window).min(pool.free() / 8);

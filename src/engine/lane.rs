@@ -71,6 +71,19 @@ impl Outlet {
         taken
     }
 
+    /// The same, if the link is one of shared memory.
+    #[inline(always)]
+    pub fn express_locally(
+        &mut self,
+        providers: &mut Providers,
+        header: Header,
+        bytes: &[u8],
+    ) -> bool {
+        let taken = providers.send_locally(self.express, header, bytes);
+        self.sent += u64::from(taken);
+        taken
+    }
+
     /// Queues a copy of a frame, whose body is at most `MIN_BODY` so that any link can carry it.
     #[inline]
     pub fn queue(&mut self, header: &Header, body: &Body<'_>) {

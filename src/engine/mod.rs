@@ -22,6 +22,7 @@ mod regions;
 mod reports;
 mod routing;
 mod send;
+mod shortcuts;
 mod sizes;
 mod staging;
 mod state;

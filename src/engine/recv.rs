@@ -29,7 +29,7 @@ pub fn label(format: Format, envelope: &Envelope, message: &Message) -> Label {
 impl State {
     #[inline(always)]
     fn pattern(&mut self, filter: &Filter) -> Result<Pattern> {
-        filter.check()?;
+        filter.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
         let source = match filter.source {
             Some(peer) => self.slot_of(peer)?,
             None if self.closing => return Err(super::peers::closed()),

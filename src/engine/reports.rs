@@ -1,7 +1,5 @@
 //! Where outcomes go: the completion queue and the counters.
 
-use std::collections::VecDeque;
-
 use slab::Slab;
 
 use crate::{
@@ -16,9 +14,58 @@ pub struct Count {
     pub errors: u64,
 }
 
+/// A queue that starts again at its front whenever it empties, and so stays in the cache.
+#[derive(Default)]
+pub struct Queue {
+    entries: Vec<Completion>,
+    head: usize,
+}
+
+impl Queue {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.entries.len() - self.head
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, entry: Completion) {
+        while self.entries.len() == self.entries.capacity() {
+            self.make_room();
+        }
+        self.entries.push(entry);
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        self.entries.drain(..std::mem::take(&mut self.head));
+        self.entries.reserve(self.entries.len() + 1);
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Completion> {
+        let entry = *self.entries.get(self.head)?;
+        self.head += 1;
+        if self.is_empty() {
+            self.clear();
+        }
+        Some(entry)
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.head = 0;
+    }
+}
+
 #[derive(Default)]
 pub struct Reports {
-    pub queue: VecDeque<Completion>,
+    pub queue: Queue,
     /// The queue's length when sleepers were last told.
     pub announced: usize,
     pub counters: Slab<Count>,
@@ -32,7 +79,7 @@ impl Reports {
     pub fn report(&mut self, entry: Completion, flags: Flags) {
         self.count_entry(&entry);
         if entry.error.is_some() || !flags.contains(Flags::QUIET) {
-            self.queue.push_back(entry);
+            self.queue.push(entry);
         }
     }
 

@@ -21,7 +21,7 @@ use crate::{
 impl Engine {
     /// # Safety
     /// As for [`crate::Endpoint::send`].
-    #[inline(always)]
+    #[inline]
     pub unsafe fn send(
         &mut self,
         peer: Peer,
@@ -82,16 +82,8 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn account(&mut self, slot: Slot, len: usize, charge: usize) {
-        let session = &mut self.state.contacts[slot].session;
-        session.credit.spend(charge);
-        session.tally.messages += 1;
-        session.tally.bytes += len as u64;
-    }
-
-    #[inline(always)]
     fn sent_eagerly(&mut self, slot: Slot, len: usize, options: &Options) -> Posted {
-        self.account(slot, len, charge(len));
+        self.state.contacts[slot].session.account(len, charge(len));
         let source = self.state.contacts[slot].source;
         let entry = Completion::new(Kind::Send, options.context, source, len);
         self.state.reports.report_at_once(entry, options.flags)
@@ -136,7 +128,7 @@ impl Engine {
             self.sent_eagerly(slot, len, &options)
         } else {
             // The peer may be dead, which is this send's to report.
-            self.account(slot, len, charge(len));
+            self.state.contacts[slot].session.account(len, charge(len));
             let operation = self.state.outbound(slot, Role::Unlinked, buffer, &options);
             let id = self.state.outbound.insert(operation) as u32;
             self.state.mark_opened(id);
@@ -163,7 +155,7 @@ impl Engine {
         let withheld =
             self.state.must_hold(slot, options.flags) || self.ask_for_credit(slot, len.min(worth));
         let eager = if withheld { 0 } else { len.min(worth) };
-        self.account(slot, len, if eager > 0 { charge(eager) } else { 0 });
+        self.state.contacts[slot].session.account(len, if eager > 0 { charge(eager) } else { 0 });
 
         header.kind = wire::START;
         header.flags |= match options.level {

@@ -116,7 +116,13 @@ pub fn message(kind: u8, group: u32, tag: Tag, data: Option<u64>) -> Header {
 
 #[inline]
 pub fn tag_of(header: &Header) -> Tag {
-    Tag { format: Format::ALL[usize::from(header.detail[0] % 4)], value: header.first }
+    let format = match header.detail[0] % 4 {
+        0 => Format::Bits,
+        1 => Format::Mpi,
+        2 => Format::Ccl,
+        _ => Format::Untagged,
+    };
+    Tag { format, value: header.first }
 }
 
 #[inline]

@@ -58,7 +58,7 @@ impl<K: Copy + Default, V> List<K, V> {
         self.next_sequence
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: K, value: V) -> u32 {
         if self.vacant as usize >= self.nodes.len() {
             self.add_slot();
@@ -88,7 +88,7 @@ impl<K: Copy + Default, V> List<K, V> {
     }
 
     /// Panics if the slot is vacant.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, index: u32) -> (K, V) {
         let node = &mut self.nodes[index as usize];
         let value = node.value.take().expect("the entry is in the match queue");

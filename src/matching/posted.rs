@@ -22,13 +22,13 @@ impl<R> Default for Posted<R> {
 }
 
 impl<R> Posted<R> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, pattern: Pattern, receive: R) -> u32 {
         self.list.push(pattern, receive)
     }
 
     /// The earliest posted receive that takes `envelope`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, envelope: &Envelope) -> Option<u32> {
         let (first, pattern) = self.list.first()?;
         let Envelope { source, group, tag } = *envelope;
@@ -36,7 +36,7 @@ impl<R> Posted<R> {
     }
 
     /// Panics if `index` is vacant.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, index: u32) -> (Pattern, R) {
         let node = self.list.node(index);
         if node.sequence < self.indexed_below {

@@ -34,13 +34,13 @@ impl<M> Default for Unexpected<M> {
 }
 
 impl<M> Unexpected<M> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, envelope: Envelope, message: M) -> u32 {
         self.list.push(envelope, message)
     }
 
     /// The earliest arrived message that `pattern` takes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, pattern: &Pattern) -> Option<u32> {
         let (first, envelope) = self.list.first()?;
         if pattern.matches(envelope) {
@@ -51,7 +51,7 @@ impl<M> Unexpected<M> {
     }
 
     /// Panics if `index` is vacant.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, index: u32) -> (Envelope, M) {
         let sequence = self.list.node(index).sequence;
         if sequence < self.indexed_below {

@@ -178,6 +178,17 @@ impl Providers {
         dispatch!(self.of(link), p => p.piece(link.index(), transfer, left))
     }
 
+    /// Sends if `link` is one of shared memory, which is never left with work to finish.
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn send_locally(&mut self, link: Link, header: Header, bytes: &[u8]) -> bool {
+        match self.open.get_mut(usize::from(link.provider())) {
+            #[cfg(target_os = "linux")]
+            Some(Provider::Shm(shm)) => shm.send_bytes(link.index(), header, bytes),
+            _ => false,
+        }
+    }
+
     #[inline(always)]
     pub fn send(&mut self, link: Link, header: &Header, body: &Body<'_>) -> bool {
         let provider = &mut self.open[usize::from(link.provider())];

@@ -39,7 +39,8 @@ impl Copier {
     fn time(&mut self, streams: bool, from: &[u8], to: &mut [u8]) {
         let start = Instant::now();
         copy(streams, from, to);
-        let cost = (start.elapsed().as_nanos() * 1000 / from.len() as u128).try_into().unwrap_or(u32::MAX);
+        let cost =
+            (start.elapsed().as_nanos() * 1000 / from.len() as u128).try_into().unwrap_or(u32::MAX);
         let latest = &mut self.costs[usize::from(streams)];
         *latest = [cost, latest[0]];
         let [ordinary, streaming] = self.costs.map(|[a, b]| u64::from(a.min(b)));
@@ -76,17 +77,6 @@ fn stream(_from: &[u8], _to: &mut [u8]) -> usize {
     0
 }
 
-/// Starts to fetch a cache line that is about to be read.
-#[inline(always)]
-pub fn prefetch(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-    }
-    let _ = line;
-}
-
 /// Starts to take a cache line that is about to be written away from other cores.
 #[inline(always)]
 pub fn prefetch_to_write(line: *const u8) {
@@ -106,7 +96,9 @@ mod tests {
     fn both_ways_copy_every_byte() {
         let from: Vec<u8> = (0..LONG + 200).map(|index| (index % 251) as u8).collect();
         let mut lines = vec![0u128; LONG];
-        for (streams, len) in [false, true].into_iter().flat_map(|way| (LONG..LONG + 130).map(move |len| (way, len))) {
+        for (streams, len) in
+            [false, true].into_iter().flat_map(|way| (LONG..LONG + 130).map(move |len| (way, len)))
+        {
             let to: &mut [u8] = bytemuck::cast_slice_mut(&mut lines);
             to.fill(0xff);
             copy(streams, &from[1..=len], &mut to[..len]);

@@ -12,6 +12,7 @@ pub struct Doorbell {
 
 impl Doorbell {
     /// Call after a push. Returns whether the reader has to be woken.
+    #[inline(never)]
     pub fn ring(&self, link: u32) -> bool {
         self.rung.fetch_or(1 << (link % 64), Ordering::Release);
         fence(Ordering::SeqCst);

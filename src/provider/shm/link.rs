@@ -4,20 +4,23 @@ use std::slice;
 
 use super::{
     arena::Arena,
-    copier::{Copier, prefetch, prefetch_to_write},
+    copier::{Copier, prefetch_to_write},
     courier::Mailbox,
-    layout::{AREA, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
+    layout::{AREA, Contents, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
     sync::Ordering,
 };
 use crate::{
     barrier,
-    frame::{Body, Header},
+    frame::Header,
     provider::contract::{LinkIndex, Sink, Slot},
 };
 
 /// Frames taken from one ring in one poll.
 const BATCH: u32 = 64;
+
+/// How many cells ahead a side starts to fetch, so that a burst's cache misses overlap.
+const AHEAD: u32 = 8;
 
 pub struct Lane {
     pub index: usize,
@@ -79,7 +82,7 @@ impl Link {
         }
     }
 
-    /// Publishes a frame whose body is in the cell or was put at `offset`. Returns whether the
+    /// Publishes a frame, whose body `fill` puts in the cell or points to. Returns whether the
     /// reader has to be woken.
     ///
     /// # Safety
@@ -87,24 +90,29 @@ impl Link {
     #[inline(always)]
     pub unsafe fn publish(
         &mut self,
-        header: &Header,
-        body: &Body<'_>,
-        offset: Option<u32>,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut Contents),
     ) -> bool {
+        let tx = &*self.tx;
         // SAFETY: the caller's promise, and the ring hands over a whole cell.
         unsafe {
-            self.writer.push(&self.tx.ring, |frame| {
-                match offset {
-                    Some(offset) => (*frame).body.offset = offset,
-                    None => body.copy_to(&mut (*frame).body.inline),
-                }
-                (*frame).header = *header;
-                (*frame).len = body.len() as u32;
-            });
+            self.writer.push(
+                &tx.ring,
+                #[inline(always)]
+                |frame| {
+                    fill(&mut (*frame).body);
+                    (*frame).header = header;
+                    (*frame).len = len as u32;
+                },
+            );
+        }
+        if self.writer.free(&tx.ring) > AHEAD {
+            prefetch_to_write(tx.ring.line(self.writer.position().wrapping_add(AHEAD)));
         }
         // Pairs with the heavy fence of a reader that stops watching.
         barrier::light();
-        !self.tx.signals.0.watched.load(Ordering::Relaxed) && self.peer.doorbell.ring(self.bell)
+        !tx.signals.0.watched.load(Ordering::Relaxed) && self.peer.doorbell.ring(self.bell)
     }
 
     #[inline(always)]
@@ -121,17 +129,23 @@ impl Link {
             if !self.reader.is_ready(&rx.ring) {
                 break;
             }
-            let read = |frame: *const Frame| {
-                // SAFETY: the cell, and the body that it names, are ours until this returns.
-                let (header, body) = unsafe { ((*frame).header, body_of(frame, rx, peer)) };
-                match body {
-                    Some(body) => sink.frame(index, slot, &header, body),
-                    None => drained.corrupt = true,
-                }
-                body.is_some_and(|body| body.len() > INLINE)
+            // SAFETY: the ring is ready, and only this link reads it. The cell, and the body that it
+            // names, are ours until the closure returns. The cell's layout aligns the header.
+            let returned = unsafe {
+                self.reader.pop(
+                    &rx.ring,
+                    #[inline(always)]
+                    |frame| {
+                        let (header, body) = (&raw const (*frame).header, body_of(frame, rx, peer));
+                        match body {
+                            Some(body) => sink.frame(index, slot, &*header, body),
+                            None => drained.corrupt = true,
+                        }
+                        body.is_some_and(|body| body.len() > INLINE)
+                    },
+                )
             };
-            // SAFETY: the ring is ready, and only this link reads it.
-            if unsafe { self.reader.pop(&rx.ring, read) } {
+            if returned {
                 let waits = &rx.signals.0.writer_waits;
                 drained.wake_writer |=
                     waits.load(Ordering::Relaxed) && waits.swap(false, Ordering::Relaxed);

@@ -34,7 +34,12 @@ use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Event, Switchboard},
 };
-use crate::{address::Address, buffer::Buffer, frame::Header, memory::MemoryFile};
+use crate::{
+    address::Address,
+    buffer::{Buffer, copy},
+    frame::Header,
+    memory::MemoryFile,
+};
 
 const COSTS: Costs = Costs { frame: 16 << 10, eager: 64 << 10 };
 
@@ -70,6 +75,27 @@ impl Shm {
         self.links.get_mut(index as usize)?.as_deref_mut()
     }
 
+    #[inline(always)]
+    pub fn send_bytes(&mut self, index: LinkIndex, header: Header, bytes: &[u8]) -> bool {
+        let Some(link) = self.link(index) else { return false };
+        if bytes.len() > INLINE || link.writer.free(&link.tx.ring) == 0 {
+            return self.send_body(index, &{ header }, &Body::of(bytes));
+        }
+        // SAFETY: the ring has room, and the bytes fit in a cell.
+        let asleep = unsafe {
+            link.publish(
+                header,
+                bytes.len(),
+                #[inline(always)]
+                |contents| copy(bytes.as_ptr(), contents.inline.as_mut_ptr(), bytes.len()),
+            )
+        };
+        if asleep {
+            self.wake(index);
+        }
+        true
+    }
+
     #[cold]
     fn wake(&self, index: LinkIndex) {
         courier::wake(self.board.socket(index));
@@ -103,15 +129,10 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn send(&mut self, index: LinkIndex, header: &Header, body: &Body<'_>) -> bool {
-        let Some(link) = self.link(index) else { return false };
-        if body.len() > INLINE || link.writer.free(&link.tx.ring) == 0 {
-            return self.send_slowly(index, header, body);
+        match body.as_slice() {
+            Some(bytes) => self.send_bytes(index, *header, bytes),
+            None => self.send_body(index, header, body),
         }
-        // SAFETY: the ring has room.
-        if unsafe { link.publish(header, body, None) } {
-            self.wake(index);
-        }
-        true
     }
 
     #[inline(always)]

@@ -62,12 +62,7 @@ impl Shm {
     }
 
     #[inline(never)]
-    pub(super) fn send_slowly(
-        &mut self,
-        index: LinkIndex,
-        header: &Header,
-        body: &Body<'_>,
-    ) -> bool {
+    pub(super) fn send_body(&mut self, index: LinkIndex, header: &Header, body: &Body<'_>) -> bool {
         let Some(offset) = self.find_room(index, body.len()) else {
             let Some(link) = self.link(index) else { return false };
             if !std::mem::replace(&mut link.refused, true) {
@@ -86,8 +81,13 @@ impl Shm {
                 None => body.copy_to(to),
             }
         }
-        // SAFETY: the ring has room.
-        let asleep = unsafe { link.publish(header, body, offset) };
+        // SAFETY: the ring has room, and any bytes are valid contents.
+        let asleep = unsafe {
+            link.publish(*header, body.len(), |contents| match offset {
+                Some(offset) => contents.offset = offset,
+                None => body.copy_to(&mut contents.inline),
+            })
+        };
         if let Some(offset) = offset.filter(|_| body.len() <= OWNED_AHEAD) {
             // The next body is likely as long. Owning its lines now saves it a trip to the reader.
             let len = body.len().next_multiple_of(64);
