@@ -64,7 +64,7 @@ impl State {
 
     #[inline(always)]
     fn refund(&mut self, slot: Slot, charge: usize) {
-        if let Some(grant) = self.contacts[slot].session.credit.refund(charge) {
+        if let Some(grant) = self.contacts[slot].session.credit.refund(charge, &mut self.pool) {
             self.grant(slot, grant);
         }
     }

@@ -9,6 +9,7 @@ use super::staging;
 const FLOOR: usize = 32 << 10;
 /// More than any link holds in flight.
 const CEILING: usize = 8 << 20;
+const MESSAGES_PER_GRANT: usize = 64;
 /// The matcher's entry and index, with the slack of growing tables.
 const OVERHEAD: usize = 256;
 
@@ -108,9 +109,19 @@ impl Credit {
 
     /// Returns an amount to grant, once it is worth a frame.
     #[inline(always)]
-    pub fn refund(&mut self, charge: usize) -> Option<usize> {
+    pub fn refund(&mut self, charge: usize, pool: &mut Pool) -> Option<usize> {
         self.owed += charge;
-        (self.owed >= self.window / 4).then(|| std::mem::take(&mut self.owed))
+        if self.owed < self.window / 4 { None } else { self.settle(charge, pool) }
+    }
+
+    /// A grant can cost as much as a message. While the pool has plenty, the window grows until
+    /// grants are rare beside messages of this `charge`.
+    #[cold]
+    fn settle(&mut self, charge: usize, pool: &mut Pool) -> Option<usize> {
+        if self.window / 4 < charge * MESSAGES_PER_GRANT && pool.used < pool.cap / 4 {
+            return self.on_starved(pool);
+        }
+        Some(std::mem::take(&mut self.owed))
     }
 
     /// Refunds only if that calls for no grant, and returns whether it did.
@@ -131,5 +142,22 @@ impl Credit {
         pool.take(more);
         self.window += more;
         Some(more + std::mem::take(&mut self.owed)).filter(|&grant| grant > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grants_grow_rare_without_draining_the_pool() {
+        let (mut pool, charge) = (Pool::new(256 << 20), charge(16 << 10));
+        let mut grants = || {
+            let mut credit = Credit::open(&mut pool);
+            (0..1000).filter_map(|_| credit.refund(charge, &mut pool)).count()
+        };
+        assert!(grants() < 20);
+        (0..200).for_each(|_| _ = grants());
+        assert!(pool.used < pool.cap / 3);
     }
 }
