@@ -51,6 +51,8 @@ impl Atomic<'_> {
         }
         let problem = if !len.is_multiple_of(ty.size()) {
             "an atomic operation takes a whole number of elements"
+        } else if op == Op::Read && !self.operands.is_empty() {
+            "an atomic read takes no operands; its result buffer says how much to read"
         } else if self.compare.len() != if op.compares() { len } else { 0 } {
             "comparing operations take as many compare values as operands, and others none"
         } else if self.result.len() != len && (op.compares() || self.fetches()) {
