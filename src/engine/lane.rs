@@ -33,6 +33,8 @@ pub struct Outlet {
     moves: u32,
     drain: Drain,
     resume_due: bool,
+    /// Whether the move to `link` was asked for.
+    leads: bool,
     /// Whether frames are kept until acknowledged, to be sent again if the link breaks.
     pub keeps: bool,
     /// Whether a waiting frame stands for something already reported done.
@@ -128,7 +130,7 @@ impl Outlet {
 
     #[cold]
     fn resume(&mut self, providers: &mut Providers, sessions: u64) -> bool {
-        let flags = if self.keeps { wire::KEEPS } else { 0 };
+        let flags = (u8::from(self.keeps) * wire::KEEPS) | (u8::from(self.leads) * wire::FOLLOW);
         let header =
             Header { flags, ..wire::header(wire::RESUME, self.moves, self.sent, sessions) };
         self.resume_due = !providers.send(self.link, &header, &Body::of(&[]));
@@ -156,8 +158,8 @@ impl Outlet {
     }
 
     /// Goes on over `link`, after a drain or a break.
-    pub fn move_to(&mut self, link: Link) {
-        (self.link, self.express) = (link, Link::NONE);
+    pub fn move_to(&mut self, link: Link, requested: bool) {
+        (self.link, self.express, self.leads) = (link, Link::NONE, requested);
         self.moves += 1;
         self.drain = Drain::No;
         self.resume_due = true;

@@ -140,7 +140,13 @@ impl State {
         let tie = session.tie(link).expect("it was kept");
         tie.heard = true;
         match header.kind {
-            wire::RESUME => session.inlet.on_resume(link, header)?,
+            wire::RESUME => {
+                let follow = header.flags & wire::FOLLOW != 0 && !tie.retired;
+                session.inlet.on_resume(link, header)?;
+                if follow && session.outlet.link().is_some() && session.outlet.link() != link {
+                    session.routing.wanted = link;
+                }
+            }
             wire::ACK => session.outlet.on_ack(header.first)?,
             wire::DRAIN => session.inlet.ack_due = true,
             wire::RETIRE => tie.peer_retired = true,
@@ -226,13 +232,15 @@ impl Engine {
         tracing::debug!(slot, provider = self.providers.name(link.provider()), ?link, "lane moves");
         self.state.bank_tally(slot);
         let session = &mut self.state.contacts[slot].session;
-        session.tie(link).expect("lanes move to known links").spoken = true;
+        let tie = session.tie(link).expect("lanes move to known links");
+        tie.spoken = true;
+        let requested = tie.requested;
         session.routing.wanted = Link::NONE;
         session.routing.provider = link.provider();
         session.costs = self.providers.costs(link);
         // An acknowledgement may have been lost with the last link.
         session.inlet.ack_due |= session.outlet.started() || session.inlet.received() > 0;
-        session.outlet.move_to(link);
+        session.outlet.move_to(link, requested);
     }
 
     /// A link is closed once both sides have said that they will never use it.

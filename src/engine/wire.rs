@@ -63,6 +63,8 @@ pub const LAST: u8 = 1;
 pub const FETCH: u8 = 1;
 /// `RESUME`: the sender keeps frames until they are acknowledged.
 pub const KEEPS: u8 = 1;
+/// `RESUME`: the sender was asked to move here, and the lane back should do the same.
+pub const FOLLOW: u8 = 1 << 1;
 
 /// The most payload that rides in a `START` or `PUT_START` frame.
 pub const INLINE: usize = MIN_BODY - size_of::<Start>();
