@@ -78,7 +78,7 @@ impl State {
         if tie.up {
             routing.breaks = routing.breaks.saturating_add(1);
             routing.redial = true;
-        } else {
+        } else if !tie.requested {
             routing.failed_dials = routing.failed_dials.saturating_add(1);
         }
         // With several routes to try, the first one's failure says the most.
@@ -224,7 +224,9 @@ impl Engine {
     fn dial(&mut self, slot: Slot, route: usize, requested: bool) {
         let contact = &mut self.state.contacts[slot];
         let link = self.providers.dial(&contact.address, route, slot);
-        contact.session.routing.next_route = route as u8 + 1;
+        if !requested {
+            contact.session.routing.next_route = route as u8 + 1;
+        }
         contact.session.routing.ties.push(Tie { link, dialed: true, requested, ..Tie::default() });
     }
 
