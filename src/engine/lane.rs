@@ -110,6 +110,10 @@ impl Outlet {
             }
             return false;
         }
+        // A frame sent to a session of unknown number could be sent again to its successor.
+        if self.keeps && sessions as u32 == 0 {
+            return false;
+        }
         let before = self.sent;
         while let Some((header, body, next)) = self.queue.get(self.unsent) {
             let body = Body::of(body).followed(next < self.queue.len());
