@@ -1,0 +1,139 @@
+//! Closing an endpoint.
+
+use crate::harness::*;
+
+/// Closes `node` while the others go on, since it waits for them to take what it owes.
+fn close(node: &Node) {
+    node.pause(true);
+    let endpoint = node.endpoint.clone();
+    let closing = std::thread::spawn(move || endpoint.close());
+    node.world.until("the close", || closing.is_finished().then_some(()));
+}
+
+#[apply(everywhere)]
+fn closing_drops_pending_operations_without_entries(on: Fabric) {
+    let [a, b] = on.nodes();
+    let to = a.peer(&b);
+    let pending = [
+        a.recv(ANY.group(1), 8),
+        a.send_at(&b, Level::Match, b"x"),
+        a.send(&b, TAG, &blank(LARGE)),
+    ];
+    a.reach(&b);
+    a.endpoint.close();
+    a.endpoint.close();
+    pending[0].cancel();
+    a.assert_no_entries();
+    assert_eq!(
+        refusal(a.endpoint.inject(to, 0, TAG, b"", Options::default())),
+        ErrorKind::BadState
+    );
+    assert_eq!(
+        refusal(unsafe { a.endpoint.recv(ANY, Buffer::EMPTY, Options::default()) }),
+        ErrorKind::BadState
+    );
+}
+
+#[apply(between_endpoints)]
+fn no_peer_touches_a_buffer_after_its_endpoint_has_closed(on: Fabric) {
+    for head_start in [0, 2, 10] {
+        let [a, b] = on.nodes();
+        a.reach(&b);
+        let (mine, theirs) = (a.recv(ANY, LARGE), b.recv(ANY, LARGE));
+        let (sent, their_send) =
+            (a.send(&b, TAG, &vec![1; LARGE]), b.send(&a, TAG, &vec![1; LARGE]));
+        (0..head_start).for_each(|_| a.world.step());
+        close(&a);
+        mine.memory.write(&blank(LARGE));
+        sent.memory.write(&vec![2; LARGE]);
+        their_send.wait();
+        theirs.cancel();
+        if theirs.wait().error.is_none() {
+            theirs.holds(&vec![1; LARGE]);
+        }
+        assert!(!theirs.memory.read().contains(&2));
+        mine.assert_untouched();
+    }
+}
+
+#[apply(between_endpoints)]
+fn sends_that_completed_before_the_close_still_arrive(on: Fabric) {
+    let [a, b] = on.nodes();
+    let sent = [0, 8, 300, 4096].map(|len| a.send(&b, TAG, &payload(len, len)));
+    all_ok(&sent);
+    a.endpoint.close();
+    b.world.linger();
+    for len in [0, 8, 300, 4096] {
+        b.recv(ANY, len).holds(&payload(len, len));
+    }
+}
+
+#[apply(over_real_links)]
+fn closing_transmits_injects_first_even_before_first_contact(on: Fabric) {
+    for count in [1, 300] {
+        let [a, b] = on.nodes();
+        let window = b.window(Backing::Registered, READ_WRITE, &[0; 8]);
+        let (endpoint, len) = (&a.endpoint, limits::MAX_INJECT);
+        (0..count).for_each(|n| a.inject(&b, &payload(n, len), Options::default()));
+        endpoint.inject_put(a.target(&window, 0), &[1; 8], Options::default()).unwrap();
+        close(&a);
+        for n in 0..count {
+            b.recv(ANY, len).holds(&payload(n, len));
+        }
+        b.world.until("the put", || (window.read() == [1; 8]).then_some(()));
+    }
+}
+
+#[apply(everywhere)]
+fn regions_and_claims_may_outlive_the_close(on: Fabric) {
+    let [a, b] = on.nodes();
+    let window = b.window(Backing::Allocated, READ_WRITE, b"old");
+    a.put(a.target(&window, 0), b"new").ok();
+    a.send(&b, TAG, b"x").ok();
+    b.arrival(ANY);
+    let claim = b.endpoint.claim(ANY).unwrap().unwrap();
+    b.endpoint.close();
+    assert_eq!(window.read(), b"new");
+    assert_eq!(refusal(b.endpoint.discard(claim)), ErrorKind::BadState);
+}
+
+#[apply(between_endpoints)]
+fn a_closed_peer_fails_what_names_it(on: Fabric) {
+    let [a, b] = on.nodes();
+    let windows = BACKINGS.map(|backing| b.window(backing, READ_WRITE, &[0; 8]));
+    let pending = [a.recv(a.from(&b), 1), a.send_at(&b, Level::Match, b"x")];
+    for window in [&windows[0], &windows[1], &windows[1]] {
+        a.put(a.target(window, 0), &[1; 8]).ok();
+    }
+    b.endpoint.close();
+    for op in &pending {
+        op.fails(ErrorKind::PeerLost);
+    }
+    for window in &windows {
+        a.put(a.target(window, 0), &[2; 8]).fails(ErrorKind::PeerLost);
+        assert_eq!(window.read(), [1; 8]);
+    }
+    a.endpoint.inject(a.peer(&b), 0, TAG, b"x", Options::new(1)).unwrap();
+    assert_eq!(a.entry(1).error, Some(ErrorKind::PeerLost));
+}
+
+#[apply(between_processes)]
+fn dropping_the_last_handle_frees_descriptors_and_threads(on: Fabric) {
+    isolated(|| {
+        let census = || {
+            ["fd", "task"].map(|of| std::fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
+        };
+        let before = census();
+        let [a, b] = on.nodes();
+        let window = b.window(Backing::Allocated, READ_WRITE, &[0; 8]);
+        a.put(a.target(&window, 0), &[1; 8]).ok();
+        let lone = on.builder().build().unwrap();
+        let lost = a.recv(a.from(lone.address()), 0);
+        drop(lone.clone());
+        a.send_at(lone.address(), Level::Inject, b"x").ok();
+        drop(lone);
+        lost.fails(ErrorKind::PeerLost);
+        drop((a, b, window, lost));
+        eventually("the census to return", || (census() == before).then_some(()));
+    });
+}

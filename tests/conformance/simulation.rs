@@ -1,0 +1,216 @@
+//! Seeded runs in which routes change and break, and peers die, with traffic in flight.
+//!
+//! `SIM_SEEDS=100000` tries more seeds, and `SIM_FIRST_SEED` starts at one that failed.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::{harness::*, traffic::Traffic};
+
+const ACTIONS: usize = 250;
+
+fn for_each_seed(mut run: impl FnMut(u64)) {
+    let first = std::env::var("SIM_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    for seed in first..first + seeds() {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(seed)));
+        assert!(outcome.is_ok(), "to repeat this run, set SIM_FIRST_SEED={seed}");
+    }
+}
+
+/// Runs random traffic, calling `disturb` now and then until the last operation has ended.
+
+fn run(seed: u64, routes: usize, mut disturb: impl FnMut(&mut Traffic)) -> Traffic {
+    let mut traffic = Traffic::new(seed, routes);
+    let rarity = [4, 15, 60][traffic.rng.usize(..3)];
+    for step in 0..ACTIONS * 3 {
+        match step.cmp(&ACTIONS) {
+            std::cmp::Ordering::Less => traffic.act(),
+            std::cmp::Ordering::Equal => traffic.receive_the_rest(),
+            std::cmp::Ordering::Greater => traffic.world.step(),
+        }
+        if traffic.rng.u8(..rarity) == 0 {
+            disturb(&mut traffic);
+        }
+    }
+    traffic.finish();
+    traffic
+}
+
+fn reroute(traffic: &mut Traffic, routes: usize) {
+    let [a, b] = traffic.pair();
+    a.endpoint.reroute(a.peer(&b), traffic.rng.usize(..routes)).unwrap();
+}
+
+/// Breaks one route of a pair, for a moment or until its next fault, and leaves it the others.
+fn break_a_route(traffic: &mut Traffic, routes: usize) -> usize {
+    let ([a, b], network) = (traffic.pair(), &traffic.world.network.clone());
+    // The last route never fails: a peer that no dial reaches is rightly declared lost.
+    let route = traffic.rng.usize(..routes - 1);
+    (0..routes).for_each(|route| network.restore_route(&a.host, &b.host, route));
+    let lost = network.break_route(&a.host, &b.host, route);
+    if traffic.rng.bool() {
+        network.restore_route(&a.host, &b.host, route);
+    }
+    lost
+}
+
+#[apply(simulated)]
+fn random_traffic_arrives_once_in_order_and_intact(_on: Fabric) {
+    for_each_seed(|seed| _ = run(seed, 1 + seed as usize % 2, |_| {}));
+}
+
+#[apply(simulated)]
+fn route_changes_in_mid_transfer_lose_nothing(_on: Fabric) {
+    for_each_seed(|seed| _ = run(seed, 3, |traffic| reroute(traffic, 3)));
+}
+
+#[apply(simulated)]
+fn breaks_in_mid_transfer_lose_nothing_while_a_route_is_left(_on: Fabric) {
+    let mut lost_frames = 0;
+    for_each_seed(|seed| {
+        let routes = 2 + seed as usize % 2;
+        run(seed, routes, |traffic| match traffic.rng.bool() {
+            true => lost_frames += break_a_route(traffic, routes),
+            false => reroute(traffic, routes),
+        });
+    });
+    assert!(lost_frames as u64 > seeds(), "the breaks hit too little traffic");
+}
+
+#[apply(simulated)]
+fn a_death_fails_only_the_operations_that_name_the_dead(_on: Fabric) {
+    for_each_seed(|seed| {
+        let mut traffic = Traffic::new(seed, 1 + seed as usize % 2);
+        let moment = traffic.rng.usize(..ACTIONS);
+        (0..moment).for_each(|_| traffic.act());
+        traffic.kill_one();
+        (moment..ACTIONS).for_each(|_| traffic.act());
+        traffic.receive_the_rest();
+        traffic.finish();
+    });
+}
+
+#[apply(simulated)]
+fn aborts_and_lost_links_end_every_operation_once_and_let_peers_meet_again(_on: Fabric) {
+    for_each_seed(|seed| {
+        let routes = 1 + seed as usize % 3;
+        let traffic = run(seed, routes, |traffic| match traffic.rng.bool() {
+            true => traffic.sever(),
+            false => reroute(traffic, routes),
+        });
+        for (a, b) in traffic.nodes.iter().zip(traffic.nodes.iter().rev()) {
+            a.reach(b);
+        }
+    });
+}
+
+#[apply(simulated)]
+fn a_freeze_only_delays(_on: Fabric) {
+    for_each_seed(|seed| {
+        let mut traffic = Traffic::new(seed, 1 + seed as usize % 2);
+        for _ in 0..5 {
+            let [frozen, _] = traffic.pair();
+            frozen.host.freeze();
+            (0..ACTIONS / 10).for_each(|_| traffic.act());
+            frozen.host.thaw();
+            (0..ACTIONS / 10).for_each(|_| traffic.act());
+        }
+        traffic.receive_the_rest();
+        traffic.finish();
+    });
+}
+
+#[apply(simulated)]
+fn the_same_seed_gives_the_same_run(_on: Fabric) {
+    let fingerprint = |seed| {
+        run(seed, 3, |traffic| {
+            break_a_route(traffic, 3);
+            reroute(traffic, 3);
+        })
+        .world
+        .network
+        .fingerprint()
+    };
+    let runs: Vec<_> = (0..10).map(fingerprint).collect();
+    assert_eq!(runs, (0..10).map(fingerprint).collect::<Vec<_>>());
+    assert!(runs.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+/// Two nodes with a link on route 0 of `routes`, and a transfer that has begun to arrive.
+fn mid_transfer(seed: u64, routes: usize) -> ([Node; 2], [Op; 2]) {
+    let world = Fabric::Sim.seeded(seed);
+    world.network.set_routes(routes);
+    let [a, b] = [world.node(), world.node()];
+    let ops = [a.send_at(&b, Level::Delivery, &vec![1; 500_000]), b.recv(ANY, 500_000)];
+    world.until("the first byte", || (ops[1].memory.read()[0] == 1).then_some(()));
+    assert_eq!((world.network.links(&a.host, &b.host), ops[1].outcome()), (vec![0], None));
+    ([a, b], ops)
+}
+
+#[apply(simulated)]
+fn a_reroute_moves_the_traffic_and_frees_the_old_link(_on: Fabric) {
+    for seed in 0..10 {
+        let ([a, b], [sent, received]) = mid_transfer(seed, 3);
+        let (mover, other) = if seed % 2 == 0 { (&a, &b) } else { (&b, &a) };
+        assert_eq!(refusal(mover.endpoint.reroute(mover.peer(other), 3)), ErrorKind::Invalid);
+        mover.endpoint.reroute(mover.peer(other), 2).unwrap();
+        received.holds(&vec![1; 500_000]);
+        sent.ok();
+        let links = || a.world.network.links(&a.host, &b.host);
+        a.world.until("one link, on the new route", || (links() == [2]).then_some(()));
+    }
+}
+
+#[apply(simulated)]
+fn a_pair_survives_losing_each_route_in_turn(_on: Fabric) {
+    for seed in 0..10 {
+        let ([a, b], [sent, received]) = mid_transfer(seed, 2);
+        let network = &a.world.network;
+        for route in [0, 1, 0, 1] {
+            let marker = a.send_with(&b, 1, TAG, &[route as u8], Options::default());
+            network.restore_route(&a.host, &b.host, 1 - route);
+            network.break_route(&a.host, &b.host, route);
+            b.recv(ANY.group(1), 1).holds(&[route as u8]);
+            b.reach(&a);
+            a.world.linger();
+            marker.ok();
+        }
+        received.holds(&vec![1; 500_000]);
+        sent.ok();
+    }
+}
+
+#[apply(simulated)]
+fn losing_the_last_route_fails_both_sides_until_one_is_restored(_on: Fabric) {
+    for seed in 0..20 {
+        let routes = 1 + seed as usize % 2;
+        let ([a, b], transfer) = mid_transfer(seed, routes);
+        let network = &a.world.network;
+        for route in 0..routes {
+            network.break_route(&a.host, &b.host, route);
+        }
+        for op in &transfer {
+            op.fails(ErrorKind::PeerLost);
+        }
+        network.restore_route(&a.host, &b.host, routes - 1);
+        a.reach(&b);
+        b.reach(&a);
+    }
+}
+
+#[apply(simulated)]
+fn crossing_dials_settle_on_one_link(_on: Fabric) {
+    for_each_seed(|seed| {
+        let world = Fabric::Sim.seeded(seed);
+        world.network.set_routes(1 + seed as usize % 2);
+        let [a, b] = [world.node(), world.node()];
+        let sent = [a.send(&b, TAG, b"a"), b.send(&a, TAG, b"b")];
+        assert_eq!(world.network.links(&a.host, &b.host).len(), 2);
+        a.recv(ANY, 1).holds(b"b");
+        b.recv(ANY, 1).holds(b"a");
+        all_ok(&sent);
+        world
+            .until("one link", || (world.network.links(&a.host, &b.host).len() == 1).then_some(()));
+        a.reach(&b);
+        b.reach(&a);
+    });
+}
