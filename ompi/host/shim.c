@@ -1,5 +1,6 @@
 #include "shim.h"
 
+#include "ompi/mca/osc/base/base.h"
 #include "ompi/runtime/mpiruntime.h"
 #include "ompi/runtime/params.h"
 #include "opal/mca/pmix/pmix.h"
@@ -31,8 +32,23 @@ int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len) {
     return status;
 }
 
-opal_process_name_t tagwire_name_of_rank(ompi_communicator_t *comm, int rank) {
-    return ompi_comm_peer_lookup(comm, rank)->super.proc_name;
+opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank) {
+    return ompi_group_peer_lookup(group, rank)->super.proc_name;
+}
+
+bool tagwire_spans_hosts(ompi_communicator_t *comm) { return ompi_group_have_remote_peers(comm->c_local_group); }
+
+int tagwire_allgather(ompi_communicator_t *comm, void *entries, int entry_len) {
+    return comm->c_coll->coll_allgather(MPI_IN_PLACE, 0, MPI_BYTE, entries, entry_len, MPI_BYTE, comm,
+                                        comm->c_coll->coll_allgather_module);
+}
+
+ompi_osc_base_component_t *tagwire_osc_rdma(void) {
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t) {
+        if (!strcmp(item->cli_component->mca_component_name, "rdma")) return (void *)item->cli_component;
+    }
+    return NULL;
 }
 
 void tagwire_release(opal_object_t *object) { OBJ_RELEASE(object); }

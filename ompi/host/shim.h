@@ -4,10 +4,12 @@
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/mtl/mtl.h"
+#include "ompi/mca/osc/osc.h"
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/message/message.h"
 #include "ompi/proc/proc.h"
+#include "ompi/win/win.h"
 #include "opal/class/opal_bitmap.h"
 #include "opal/datatype/opal_convertor.h"
 #include "opal/datatype/opal_datatype_internal.h"
@@ -24,7 +26,10 @@ void tagwire_register_switch(const char *framework, const char *name, const char
 int tagwire_publish(const uint8_t *bytes, size_t len);
 int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len);
 
-opal_process_name_t tagwire_name_of_rank(ompi_communicator_t *comm, int rank);
+opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank);
+bool tagwire_spans_hosts(ompi_communicator_t *comm);
+int tagwire_allgather(ompi_communicator_t *comm, void *entries, int entry_len);
+ompi_osc_base_component_t *tagwire_osc_rdma(void);
 void tagwire_release(opal_object_t *object);
 
 void tagwire_request_construct(ompi_request_t *request);

@@ -53,6 +53,13 @@ def test_a_burst_arrives_while_its_sender_sleeps(
     outcome.assert_carried_by(provider)
 
 
+@pytest.mark.parametrize("hosts", ["alpha:2,beta:2", "alpha:2,beta:1"])
+def test_every_kind_of_window_spans_hosts(cluster: Cluster, hosts: str) -> None:
+    compile_c(Path(__file__).with_name("programs") / "windows.c", cluster.shared)
+    outcome = cluster.mpirun(["--host", hosts, SHARED / "windows"])
+    outcome.assert_carried_by("shm", "tcp")
+
+
 def test_a_window_across_hosts_sums_atomics_exactly(cluster: Cluster) -> None:
     outcome = cluster.mpirun(["--host", "alpha:3,beta:2", build("window", cluster)])
     outcome.assert_carried_by("shm", "tcp")

@@ -78,6 +78,21 @@ impl Payload {
         }
     }
 
+    /// Calls `visit(address, length)` for each piece, in order. The memory is not touched.
+    ///
+    /// # Safety
+    /// The datatype is valid.
+    #[inline]
+    pub unsafe fn for_each_piece(self, mut visit: impl FnMut(*mut u8, usize)) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.contiguous() {
+                Some(start) => visit(start, self.size()),
+                None => Walk::new(self).for_each_block(self.size(), &mut visit),
+            }
+        }
+    }
+
     #[inline(never)]
     unsafe fn start_walk(self, walk: &mut Option<Walk>) -> NonNull<Walk> {
         // SAFETY: as for `buffer`.

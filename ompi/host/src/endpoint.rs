@@ -22,6 +22,11 @@ pub unsafe fn endpoint() -> &'static Endpoint {
     unsafe { &*(&raw const ENDPOINT).cast() }
 }
 
+/// Whether any component holds the endpoint.
+pub fn is_open() -> bool {
+    HOLDERS.load(Relaxed) > 0
+}
+
 /// Takes a hold on the endpoint. The first opens it and publishes its address, or ends the job:
 /// returning an error would let Open MPI go on without tagwire.
 ///

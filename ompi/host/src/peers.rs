@@ -1,6 +1,11 @@
 //! From Open MPI's process names to the endpoint's peers, each looked up at its first use.
 
-use std::{collections::BTreeMap, ptr, slice};
+use std::{
+    collections::BTreeMap,
+    ffi::c_int,
+    ptr, slice,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use tagwire::{Address, Error, ErrorKind, Peer, Result};
@@ -9,6 +14,40 @@ use crate::{endpoint, sys};
 
 /// By job and rank.
 static KNOWN: Mutex<BTreeMap<(u32, u32), Peer>> = Mutex::new(BTreeMap::new());
+
+/// The peers of one group's ranks: each one's index plus 1, or 0 before its first use.
+pub struct Ranks(Box<[AtomicU32]>);
+
+impl Ranks {
+    /// For a group of `size`.
+    pub fn new(size: usize) -> Self {
+        Self((0..size).map(|_| AtomicU32::new(0)).collect())
+    }
+
+    /// The peer that has `rank`.
+    ///
+    /// # Errors
+    /// As for [`peer_named`].
+    ///
+    /// # Safety
+    /// As for [`endpoint`]. `group` is valid, and the same in every call.
+    #[inline]
+    pub unsafe fn peer(&self, group: *mut sys::ompi_group_t, rank: c_int) -> Result<Peer> {
+        match self.0[rank as usize].load(Relaxed) {
+            // SAFETY: the caller's promise.
+            0 => unsafe { self.look_up(group, rank) },
+            known => Ok(Peer(known - 1)),
+        }
+    }
+
+    #[cold]
+    unsafe fn look_up(&self, group: *mut sys::ompi_group_t, rank: c_int) -> Result<Peer> {
+        // SAFETY: as for `peer`, which has checked the rank.
+        let peer = unsafe { peer_named(sys::tagwire_name_of_rank(group, rank)) }?;
+        self.0[rank as usize].store(peer.0 + 1, Relaxed);
+        Ok(peer)
+    }
+}
 
 /// The peer that Open MPI calls `name`.
 ///

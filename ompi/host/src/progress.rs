@@ -3,19 +3,19 @@
 use std::{
     ffi::c_int,
     ptr,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     thread,
 };
 
 use tagwire::{Completion, Flags, Options};
 
-use crate::{endpoint, sys};
+use crate::{endpoint, sys, threaded};
 
 /// A blocking call gives Open MPI's other components a turn after this many polls of its own.
 const POLLS_PER_TURN: u32 = 16;
 
-/// Open MPI knows that cores are short only if `mpirun` saw it, which leaves out spawned ranks,
-/// threads and other jobs. So after this many empty polls, one in [`POLLS_PER_YIELD`] yields.
+/// Open MPI knows that cores are short only if `mpirun` saw it, which leaves out spawned ranks
+/// and other jobs. So after this many empty polls, one in [`POLLS_PER_YIELD`] yields.
 const PATIENCE: u32 = 1024;
 const POLLS_PER_YIELD: u32 = 32;
 
@@ -56,10 +56,22 @@ pub unsafe extern "C" fn progress() -> c_int {
     }
     let empty = EMPTY_POLLS.load(Relaxed).wrapping_add(1);
     EMPTY_POLLS.store(empty, Relaxed);
-    if empty >= PATIENCE && empty.is_multiple_of(POLLS_PER_YIELD) {
+    if (empty >= PATIENCE && empty.is_multiple_of(POLLS_PER_YIELD)) || (threaded() && has_rival()) {
         thread::yield_now();
     }
     0
+}
+
+/// Whether another thread has polled in vain lately. It may be waiting for this thread's core.
+fn has_rival() -> bool {
+    static LAST_POLLER: AtomicUsize = AtomicUsize::new(0);
+    static POLLS_ALONE: AtomicU32 = AtomicU32::new(0);
+    thread_local!(static PLACE: u8 = const { 0 });
+    let me = PLACE.with(|place| ptr::from_ref(place).addr());
+    let alone = if LAST_POLLER.load(Relaxed) == me { POLLS_ALONE.load(Relaxed) } else { 0 };
+    LAST_POLLER.store(me, Relaxed);
+    POLLS_ALONE.store(alone.saturating_add(1), Relaxed);
+    alone < PATIENCE
 }
 
 /// Drives progress until `done`.

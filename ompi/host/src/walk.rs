@@ -100,9 +100,11 @@ pub struct Walk {
 }
 
 impl Walk {
+    /// The start of `payload`.
+    ///
     /// # Safety
     /// The payload is not empty, and its datatype and memory stay valid while the walk is used.
-    pub(crate) unsafe fn new(payload: Payload) -> Self {
+    pub unsafe fn new(payload: Payload) -> Self {
         let (run, loops) = (Run::SPENT, SmallVec::new());
         let mut walk = Self { payload, offset: 0, run, done_of_block: 0, next_entry: 0, loops };
         // SAFETY: the caller's promise.
@@ -183,7 +185,7 @@ impl Walk {
 
     /// Calls `visit(blocks, bytes before them)` until `len` more bytes are covered.
     #[inline(always)]
-    fn advance(&mut self, len: usize, visit: impl Fn(Run, usize)) {
+    fn advance(&mut self, len: usize, mut visit: impl FnMut(Run, usize)) {
         let mut done = 0;
         while done < len {
             while self.run.count == 0 {
@@ -209,6 +211,16 @@ impl Walk {
             }
         }
         self.offset += len;
+    }
+
+    /// Calls `visit(address, length)` for the blocks of the next `len` bytes.
+    pub(crate) fn for_each_block(&mut self, len: usize, visit: &mut dyn FnMut(*mut u8, usize)) {
+        self.advance(len, |mut run, _| {
+            while run.count > 0 {
+                visit(run.start, run.block);
+                run.skip(1);
+            }
+        });
     }
 
     /// Pieces follow each other, unless the endpoint sends some again on another route.

@@ -4,7 +4,7 @@
 //! Installed under one name with symlinks for the others, this library is mapped once, so the
 //! components share one endpoint.
 
-use tagwire_ompi_host::sys::{mca_btl_base_component_t, mca_mtl_base_component_t};
+use tagwire_ompi_host::sys::*;
 
 /// Found through `mca_mtl_tagwire.so`.
 #[unsafe(export_name = "mca_mtl_tagwire_component")]
@@ -13,3 +13,7 @@ pub static mut MTL: mca_mtl_base_component_t = tagwire_mtl::COMPONENT;
 /// Found through `mca_btl_tagwire.so`.
 #[unsafe(export_name = "mca_btl_tagwire_component")]
 pub static mut BTL: mca_btl_base_component_t = tagwire_btl::COMPONENT;
+
+/// Found through `mca_osc_tagwire.so`.
+#[unsafe(export_name = "mca_osc_tagwire_component")]
+pub static mut OSC: ompi_osc_base_component_t = tagwire_osc::COMPONENT;

@@ -5,7 +5,7 @@
 
 #include "check.h"
 
-enum { ROOM = 1024 };
+enum { ROOM = 8 * 1025 };
 static _Alignas(16) unsigned char exposed[ROOM];
 static MPI_Win window;
 
@@ -60,6 +60,28 @@ static void strided_results(void) {
     MPI_Type_free(&alternate);
 }
 
+/* Longer than one atomic operation, with gaps in the operands, and one element past the end. */
+static void long_arrays_and_bad_ranges(void) {
+    enum { LEN = ROOM / 8 };
+    static int64_t operands[2 * LEN], before[LEN], after[LEN];
+    MPI_Datatype alternate;
+    MPI_Request request;
+    MPI_Type_vector(LEN, 1, 2, MPI_INT64_T, &alternate);
+    MPI_Type_commit(&alternate);
+    for (int i = 0; i < LEN; i++) operands[2 * i] = i % (LEN - 1);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    CHECK(class_of(MPI_Fetch_and_op(operands, after, MPI_INT64_T, 1, 0, MPI_SUM, window)) == MPI_ERR_RMA_SYNC);
+    MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window);
+    CHECK(class_of(MPI_Accumulate(operands, 1, alternate, 1, 8, LEN, MPI_INT64_T, MPI_SUM, window)) == MPI_ERR_RMA_RANGE);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_ARE_FATAL);
+    MPI_Get_accumulate(operands, 1, alternate, before, LEN, MPI_INT64_T, 1, 0, LEN, MPI_INT64_T, MPI_SUM, window);
+    MPI_Rget_accumulate(NULL, 0, MPI_INT64_T, after, LEN, MPI_INT64_T, 1, 0, LEN, MPI_INT64_T, MPI_NO_OP, window, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Win_unlock(1, window);
+    for (int i = 0; i < LEN; i++) CHECK(after[i] == before[i] + operands[2 * i]);
+    MPI_Type_free(&alternate);
+}
+
 /* Rank 1 makes no MPI call until the put has landed. */
 static void the_target_need_not_help(void) {
     volatile unsigned char *flag = &exposed[ROOM - 1];
@@ -86,6 +108,7 @@ int main(void) {
     CHECK_TYPE(double, MPI_DOUBLE, FLOAT_OPS, -1.5, 2.25);
     CHECK_TYPE(float complex, MPI_C_FLOAT_COMPLEX, COMPLEX_OPS, 1 + 2 * I, 3 - 5 * I);
     if (rank == 0) strided_results();
+    if (rank == 0) long_arrays_and_bad_ranges();
     MPI_Barrier(WORLD);
     the_target_need_not_help();
     MPI_Win_free(&window);

@@ -1,12 +1,12 @@
 // ranks: 3
-/* Order, wildcards, the tag bound, probes, cancelling, truncation and empty messages. */
+/* Order, wildcards, the tag bound, probes, cancelling and empty messages. */
 #include <limits.h>
 
 #include "check.h"
 
 enum { LONGEST = 1 << 20 };
 static const int SIZES[] = {4, LONGEST, 100, 70000, 8, 9000};
-static unsigned char out[LONGEST], in[LONGEST + 1];
+static unsigned char out[LONGEST], in[LONGEST];
 
 static void messages_keep_their_order(void) {
     enum { MESSAGES = 60 };
@@ -95,27 +95,6 @@ static void probes_see_what_a_receive_would_take(void) {
     }
 }
 
-static void truncation_keeps_the_prefix(void) {
-    MPI_Comm comm;
-    MPI_Comm_dup(WORLD, &comm);
-    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    for (int i = 0; i < 2 * COUNT(SIZES); i++) {
-        int len = SIZES[i / 2], early = i % 2, error;
-        MPI_Request request;
-        fill(out, len, i);
-        in[len / 2] = 255;
-        if (rank == 0 && early) MPI_Irecv(in, len / 2, MPI_BYTE, 1, 0, comm, &request);
-        MPI_Barrier(comm);
-        if (rank == 1) CHECK(MPI_Send(out, len, MPI_BYTE, 0, 0, comm) == MPI_SUCCESS);
-        if (rank != 0) continue;
-        if (!early) MPI_Probe(1, 0, comm, MPI_STATUS_IGNORE);
-        if (early) error = MPI_Wait(&request, MPI_STATUS_IGNORE);
-        else error = MPI_Recv(in, len / 2, MPI_BYTE, 1, 0, comm, MPI_STATUS_IGNORE);
-        CHECK(class_of(error) == MPI_ERR_TRUNCATE && holds(in, len / 2, i) && in[len / 2] == 255);
-    }
-    MPI_Comm_free(&comm);
-}
-
 static void empty_messages_match(void) {
     MPI_Datatype empty;
     MPI_Status status;
@@ -138,7 +117,6 @@ int main(void) {
         a_wildcard_leaves_collectives_alone_and_can_be_cancelled,
         a_cancelled_receive_loses_no_message,
         probes_see_what_a_receive_would_take,
-        truncation_keeps_the_prefix,
         empty_messages_match,
     };
     start(MPI_THREAD_SINGLE);

@@ -1,0 +1,90 @@
+//! An `osc` component that lets `osc/rdma` make and run a window, but serves its accumulate calls
+//! with tagwire's atomics.
+//!
+//! The BTL interface cannot name an element's type, so through it a correct accumulate is a lock,
+//! a get, a put and an unlock. Here it is one round trip, for whole arrays of any basic type.
+
+mod accumulate;
+mod calls;
+mod element;
+mod window;
+
+use std::ffi::{c_int, c_void};
+
+use tagwire_ompi_host::{self as host, sys::*};
+
+/// The value to export as `mca_osc_tagwire_component`.
+pub const COMPONENT: ompi_osc_base_component_t = ompi_osc_base_component_t {
+    osc_version: host::component_header("ompi", "osc", [3, 0, 0]),
+    osc_data: host::component_data(),
+    osc_init: Some(init),
+    osc_query: Some(query),
+    osc_select: Some(select),
+    osc_finalize: Some(finalize),
+};
+
+const DECLINED: c_int = -1;
+
+/// Addresses have been exchanged by now, so this can only join the other components.
+unsafe extern "C" fn init(_progress_threads: bool, mpi_threads: bool) -> c_int {
+    if !host::is_open() {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    // SAFETY: this is the component's initialisation.
+    unsafe { host::acquire(mpi_threads) };
+    OPAL_SUCCESS
+}
+
+unsafe extern "C" fn finalize() -> c_int {
+    // SAFETY: Open MPI calls this once after a successful `init`.
+    unsafe { host::release() };
+    OPAL_SUCCESS
+}
+
+unsafe extern "C" fn query(
+    win: *mut ompi_win_t,
+    base: *mut *mut c_void,
+    size: usize,
+    unit: c_int,
+    comm: *mut ompi_communicator_t,
+    info: *mut opal_info_t,
+    flavor: c_int,
+) -> c_int {
+    // SAFETY: these are Open MPI's arguments, passed on.
+    unsafe {
+        // Ranks on one host map each other's allocated memory, and need no round trip at all.
+        // Only osc/rdma knows what is attached to a dynamic window.
+        let gains = flavor == MPI_WIN_FLAVOR_CREATE
+            || (flavor == MPI_WIN_FLAVOR_ALLOCATE && tagwire_spans_hosts(comm));
+        let query = tagwire_osc_rdma().as_ref().and_then(|rdma| rdma.osc_query).filter(|_| gains);
+        match query.map(|query| query(win, base, size, unit, comm, info, flavor)) {
+            Some(priority @ 0..) => priority + 1,
+            _ => DECLINED,
+        }
+    }
+}
+
+unsafe extern "C" fn select(
+    win: *mut ompi_win_t,
+    base: *mut *mut c_void,
+    size: usize,
+    unit: c_int,
+    comm: *mut ompi_communicator_t,
+    info: *mut opal_info_t,
+    flavor: c_int,
+    model: *mut c_int,
+) -> c_int {
+    // SAFETY: these are Open MPI's arguments, and `query` found osc/rdma.
+    unsafe {
+        let select = (*tagwire_osc_rdma()).osc_select.expect("every component can be selected");
+        let status = select(win, base, size, unit, comm, info, flavor, model);
+        if status != OPAL_SUCCESS {
+            return status;
+        }
+        if let Err(error) = window::open(win, (*base).cast(), size, unit as u32, comm) {
+            host::fail_job(format_args!("cannot make a window: {error}"));
+        }
+        calls::install(&mut *(*win).w_osc_module);
+    }
+    OPAL_SUCCESS
+}
