@@ -14,7 +14,8 @@ def mapped(maps: Path, name: str) -> set[str]:
 
 def test_one_endpoint_one_listener_and_one_set_of_rings(tagwire: Tagwire, tmp_path: Path) -> None:
     program = compile_c(Path(__file__).with_name("hosts") / "footprint.c", tmp_path)
-    outcome = tagwire.mpirun("shm,tcp", RANKS, [program, tmp_path])
+    # tcp listens once on each address that it is given.
+    outcome = tagwire.mpirun("shm,tcp", RANKS, [program, tmp_path], {"TAGWIRE_IFACE": "127.0.0.1"})
     outcome.assert_carried_by("shm")
     assert sorted(t.rank for t in outcome.traffic()) == list(range(RANKS))
     assert all(0 < t.one_sided < t.messages for t in outcome.traffic()), str(outcome)
@@ -24,6 +25,7 @@ def test_one_endpoint_one_listener_and_one_set_of_rings(tagwire: Tagwire, tmp_pa
         maps = tmp_path / f"{rank}.maps"
         assert len(mapped(maps, "_tagwire.so")) == 1
         assert len(mapped(maps, "memfd:tagwire-ring")) == 2 * (RANKS - 1)
-        assert sorted(maps.with_suffix(".listeners").read_text().split()) == ["inet", "unix"]
+        listeners = set(maps.with_suffix(".listeners").read_text().split())
+        assert sorted(listener.split(":")[0] for listener in listeners) == ["inet", "unix"]
         homes |= mapped(maps, "memfd:tagwire-home")
     assert len(homes) == RANKS

@@ -10,11 +10,20 @@ from launch import PROVIDERS, Tagwire
 RANKS = 4
 # These send nothing from one rank to another.
 SILENT = {
+    "buffered",
+    "cartesian_map",
     "comm_name",
+    "derive_multiple_thread_init",
+    "derive_nonthreaded_panic",
+    "derive_postfinalize_panic",
+    "derive_preinit_panic",
     "env_inq",
+    "group",
+    "immediate",
     "init_with_threading",
+    "pack",
     "simple",
-    "time",
+    "struct",
 }
 
 

@@ -1,7 +1,8 @@
 /* footprint FOLDER: after messages and one-sided operations between all pairs, with the window
  * still open, each rank copies its memory map to FOLDER/RANK.maps and lists its listeners'
- * address families in FOLDER/RANK.listeners. */
+ * address families and inodes in FOLDER/RANK.listeners. */
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "common.h"
 
@@ -40,7 +41,9 @@ int main(int argc, char **argv) {
         socklen_t size = sizeof(int);
         if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) || !listening) continue;
         getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
-        fprintf(listeners, "%s\n", family == AF_UNIX ? "unix" : "inet");
+        struct stat status;
+        fstat(fd, &status);
+        fprintf(listeners, "%s:%lu\n", family == AF_UNIX ? "unix" : "inet", (unsigned long)status.st_ino);
     }
     fclose(maps), fclose(copy), fclose(listeners);
 
