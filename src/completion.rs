@@ -67,7 +67,7 @@ pub struct Completion {
 
 impl Completion {
     #[inline]
-    pub(crate) fn new(kind: Kind, context: u64, source: Source, len: usize) -> Self {
+    pub(crate) const fn new(kind: Kind, context: u64, source: Source, len: usize) -> Self {
         let tag = Tag::UNTAGGED;
         Self { context, kind, error: None, source, len, lost: 0, offset: 0, tag, data: None }
     }

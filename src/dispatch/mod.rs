@@ -20,7 +20,10 @@ pub use self::{
     scope::{Request, Scope},
     transfer::{Failed, Payload, Transfer},
 };
-use crate::{Completion, Endpoint, Kind, Result};
+use crate::{Completion, Endpoint, Error, ErrorKind, Kind, Result, Source};
+
+/// Stands for the entry of an operation that succeeded with nothing to tell.
+const SUCCESS: Completion = Completion::new(Kind::Send, 0, Source::None, 0);
 
 /// The first field of anything that an entry is delivered to.
 #[repr(C)]
@@ -77,44 +80,77 @@ impl Dispatcher {
     /// # Safety
     /// The operation's buffers are valid until this returns.
     #[inline(always)]
-    pub unsafe fn run(&self, operation: impl Operation) -> Result<Completion> {
+    pub unsafe fn run(&self, operation: impl Operation) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_then(operation, |_| Ok(())) }
+    }
+
+    /// Like [`Self::run`], and gives the entry to `finish` if it is a success. Entries are lent,
+    /// not returned: copying one that was just written field by field stalls the processor.
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    pub unsafe fn run_then<R>(
+        &self,
+        operation: impl Operation,
+        finish: impl FnOnce(&Completion) -> Result<R>,
+    ) -> Result<R> {
         let slot = Slot::new();
         // SAFETY: the caller's promise; and `slot` stays here until its entry has been delivered.
-        let completion = match unsafe { operation.post(self, context_of(&slot)) }? {
-            Started::Ended(completion) => completion,
-            Started::Pending(_) => {
-                self.wait_until(None, || slot.has_ended());
-                slot.completion().expect("the wait has no time limit")
+        match unsafe { operation.post(self, context_of(&slot)) }? {
+            Started::Succeeded => finish(&SUCCESS),
+            Started::Ended(completion) => {
+                self.check(&completion).and_then(|()| finish(&completion))
             }
-        };
-        self.checked(completion)
+            Started::Pending(_) => {
+                self.wait_until(
+                    None,
+                    #[inline(always)]
+                    || slot.has_ended(),
+                );
+                let completion = slot.completion().expect("the wait has no time limit");
+                self.check(completion).and_then(|()| finish(completion))
+            }
+        }
     }
 
     /// Turns a failed entry into its error.
     #[inline(always)]
-    fn checked(&self, completion: Completion) -> Result<Completion> {
-        match completion.error {
-            None => Ok(completion),
-            Some(kind) => Err(self.endpoint.explain(&completion).err().unwrap_or(kind.into())),
-        }
+    fn check(&self, completion: &Completion) -> Result<()> {
+        completion.error.map_or(Ok(()), |kind| Err(self.explain(kind, *completion)))
+    }
+
+    #[cold]
+    fn explain(&self, kind: ErrorKind, completion: Completion) -> Error {
+        self.endpoint.explain(&completion).err().unwrap_or(kind.into())
     }
 
     /// Makes progress once, and delivers what has ended.
     #[inline]
     pub fn poll(&self) {
-        never_unwinding(|| self.endpoint.poll(|completion| self.deliver(&completion)));
+        let guard = AbortOnUnwind;
+        self.endpoint.poll(
+            #[inline(always)]
+            |completion| self.deliver(&completion),
+        );
+        mem::forget(guard);
     }
 
     /// Delivers entries until `ready` holds or the time is up, and says which.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until(&self, timeout: Option<Duration>, mut ready: impl FnMut() -> bool) -> bool {
-        let mut polled = || {
-            ready() || {
+        let guard = AbortOnUnwind;
+        let in_time = self.endpoint.wait_until(
+            timeout,
+            #[inline(always)]
+            || {
                 self.poll();
                 ready()
-            }
-        };
-        never_unwinding(|| self.endpoint.wait_until(timeout, &mut polled))
+            },
+        );
+        mem::forget(guard);
+        in_time
     }
 
     #[inline]
@@ -131,16 +167,10 @@ impl Dispatcher {
 
 /// Unwinding out of a wait would free buffers that are in flight, and out of a poll would lose
 /// other operations' entries. Neither runs the user's code, so only a bug here can abort.
-#[inline(always)]
-fn never_unwinding<T>(work: impl FnOnce() -> T) -> T {
-    struct Abort;
-    impl Drop for Abort {
-        fn drop(&mut self) {
-            process::abort();
-        }
+struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        process::abort();
     }
-    let guard = Abort;
-    let value = work();
-    mem::forget(guard);
-    value
 }

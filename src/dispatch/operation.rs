@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::{Dispatcher, parts::Parts};
 use crate::{
-    Buffer, Completion, ErrorKind, Filter, Flags, Kind, Level, Options, Peer, Posted, Received,
-    RecvId, Result, Source, Tag, Target,
+    Buffer, Completion, ErrorKind, Filter, Flags, Level, Options, Peer, Posted, Received, RecvId,
+    Result, Tag, Target,
     atomic::{Op, Type},
     limits::MAX_ATOMIC_BYTES,
 };
 
 pub(crate) enum Started {
+    /// No entry follows, and there is nothing to tell.
+    Succeeded,
     /// No entry follows.
     Ended(Completion),
     Pending(Stop),
@@ -39,9 +41,9 @@ fn immediate(context: u64) -> Options {
 }
 
 #[inline(always)]
-fn started(posted: Posted, kind: Kind, peer: Option<Peer>) -> Started {
+fn started(posted: Posted, peer: Option<Peer>) -> Started {
     match posted {
-        Posted::Done => Started::Ended(Completion::new(kind, 0, Source::None, 0)),
+        Posted::Done => Started::Succeeded,
         Posted::Pending => Started::Pending(peer.map_or(Stop::Never, Stop::Abort)),
     }
 }
@@ -62,7 +64,7 @@ impl Operation for Send {
         let options = Options { data, level, ..immediate(context) };
         // SAFETY: the caller's promise.
         let posted = unsafe { dispatcher.endpoint.send(peer, group, tag, buffer, options) }?;
-        Ok(started(posted, Kind::Send, Some(peer)))
+        Ok(started(posted, Some(peer)))
     }
 }
 
@@ -86,7 +88,7 @@ impl Operation for Put {
     unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
         // SAFETY: the caller's promise.
         let posted = unsafe { dispatcher.endpoint.put(self.0, self.1, immediate(context)) }?;
-        Ok(started(posted, Kind::Write, Some(self.0.peer)))
+        Ok(started(posted, Some(self.0.peer)))
     }
 }
 
@@ -98,7 +100,7 @@ impl Operation for Get {
     unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
         // SAFETY: the caller's promise.
         let posted = unsafe { dispatcher.endpoint.get(self.0, self.1, immediate(context)) }?;
-        Ok(started(posted, Kind::Read, Some(self.0.peer)))
+        Ok(started(posted, Some(self.0.peer)))
     }
 }
 
@@ -108,7 +110,7 @@ impl Operation for Flush {
     #[inline]
     unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
         let posted = dispatcher.endpoint.flush(self.0, immediate(context))?;
-        Ok(started(posted, Kind::Flush, self.0))
+        Ok(started(posted, self.0))
     }
 }
 
@@ -128,7 +130,7 @@ impl Operation for Atomic<'_> {
     unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
         let len = self.operands.len().max(self.result.len());
         if len == 0 {
-            return Ok(started(Posted::Done, Kind::Write, None));
+            return Ok(Started::Succeeded);
         }
         if len <= MAX_ATOMIC_BYTES {
             // SAFETY: the caller's promise.
@@ -182,6 +184,6 @@ impl Atomic<'_> {
                 !must_wait(&posted)
             });
         }
-        Ok(started(posted?, Kind::Write, Some(target.peer)))
+        Ok(started(posted?, Some(target.peer)))
     }
 }

@@ -14,12 +14,12 @@ use std::{
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::{Dispatcher, task::Owned};
+use super::{Dispatcher, task::Task};
 
 /// Up to this many sleepers are all woken at an entry, to look for themselves.
 const FEW: usize = 4;
 
-type Orphan = (Owned, Box<dyn Send>);
+type Orphan = (Task, Box<dyn Send>);
 
 /// Everything is found by its operation's context. Cloning, waking or dropping a waker runs an
 /// executor's code, so none of that happens under a lock.

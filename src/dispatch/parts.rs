@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Dispatcher, Operation, Started, Waiter, context_of};
-use crate::{Completion, Kind, Result, Source};
+use super::{Dispatcher, Operation, SUCCESS, Started, Waiter, context_of};
+use crate::{Completion, Result};
 
 /// Each pending part holds a count of the `Arc`, and whoever lets go of the last ends the whole.
 #[repr(C)]
@@ -35,10 +35,10 @@ impl Parts {
                 drop(unsafe { Arc::from_raw(share) });
             }
             match started {
-                Ok(Started::Pending(_)) => {}
+                Ok(Started::Succeeded | Started::Pending(_)) => {}
                 Ok(Started::Ended(completion)) => this.note(&completion),
                 Err(error) if index == 0 => return Err(error),
-                Err(error) => this.note(&Completion { error: Some(error.kind()), ..success() }),
+                Err(error) => this.note(&Completion { error: Some(error.kind()), ..SUCCESS }),
             }
             if this.failure.get().is_some() {
                 break;
@@ -56,7 +56,7 @@ impl Parts {
 
     fn release(self: Arc<Self>, dispatcher: &Dispatcher) {
         if let Some(Self { whole, failure, .. }) = Arc::into_inner(self) {
-            let outcome = failure.into_inner().unwrap_or_else(success);
+            let outcome = failure.into_inner().unwrap_or(SUCCESS);
             dispatcher.deliver(&Completion { context: whole, ..outcome });
         }
     }
@@ -67,8 +67,4 @@ impl Parts {
         this.note(completion);
         this.release(dispatcher);
     }
-}
-
-fn success() -> Completion {
-    Completion::new(Kind::Write, 0, Source::None, 0)
 }

@@ -12,8 +12,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Dispatcher, Operation, Slot, Started, context_of, never_unwinding, operation::Stop};
-use crate::{Buffer, Completion, Error, ErrorKind, Kind, Result, Source};
+use super::{
+    AbortOnUnwind, Dispatcher, Operation, SUCCESS, Slot, Started, context_of, operation::Stop,
+};
+use crate::{Buffer, Completion, Error, ErrorKind, Result};
 
 /// How long a failed scope lets its sends and one-sided operations run before it drops their peers.
 const GRACE: Duration = Duration::from_secs(10);
@@ -123,7 +125,7 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         // SAFETY: the caller's promise; and the ledger keeps the slot until it has ended.
         let stop = match unsafe { operation.post(dispatcher, context_of(slot)) } {
             Ok(Started::Pending(stop)) => stop,
-            Ok(Started::Ended(completion)) if completion.kind != Kind::Recv => {
+            Ok(Started::Succeeded) => {
                 ledger.slots.borrow_mut().free.push(index);
                 return Ok(Request { ledger, index: None, buffer, finish });
             }
@@ -153,7 +155,8 @@ impl Slots {
             self.entries.push((Rc::new(Slot::new()), None));
         }
         let slot = &self.entries[index].0;
-        slot.reset();
+        // SAFETY: the ledger only ever copies completions out.
+        unsafe { slot.reset() };
         (index, Rc::as_ptr(slot))
     }
 
@@ -179,7 +182,7 @@ impl Ledger<'_> {
             self.dispatcher.wait_until(None, || self.has_ended(index));
         }
         let (slot, stop) = &mut self.slots.borrow_mut().entries[index];
-        stop.take().and_then(|_| slot.completion())
+        stop.take().and_then(|_| slot.completion().copied())
     }
 
     /// Waits for all that is left, and returns the first failure.
@@ -187,9 +190,7 @@ impl Ledger<'_> {
         let used = self.slots.borrow().used;
         let mut outcome = Ok(());
         for completion in (0..used).filter_map(|index| self.collect(index)) {
-            if completion.error.is_some() && outcome.is_ok() {
-                outcome = self.dispatcher.checked(completion).map(drop);
-            }
+            outcome = outcome.and_then(|()| self.dispatcher.check(&completion));
         }
         self.slots.borrow_mut().used = 0;
         outcome
@@ -215,7 +216,9 @@ impl Ledger<'_> {
 impl Drop for Ledger<'_> {
     fn drop(&mut self) {
         if self.slots.get_mut().used > 0 {
-            never_unwinding(|| self.wind_down());
+            let guard = AbortOnUnwind;
+            self.wind_down();
+            std::mem::forget(guard);
         }
         let mut slots = self.slots.take();
         slots.free.clear();
@@ -256,13 +259,14 @@ impl<R> Request<'_, R> {
     /// Blocks until the operation ends, and returns its result.
     #[inline]
     pub fn wait(self) -> Result<R> {
-        let mut completion = Completion::new(Kind::Send, 0, Source::None, 0);
+        let mut completion = SUCCESS;
         if let Some(index) = self.index {
             completion = self.ledger.collect(index).expect("a request is waited for once");
             self.ledger.slots.borrow_mut().free.push(index);
         }
+        self.ledger.dispatcher.check(&completion)?;
         // SAFETY: the operation has succeeded, as the promise made to `start` requires.
-        unsafe { (self.finish)(&self.ledger.dispatcher.checked(completion)?, self.buffer) }
+        unsafe { (self.finish)(&completion, self.buffer) }
     }
 
     /// Makes progress once, and says whether [`wait`](Self::wait) would return at once.

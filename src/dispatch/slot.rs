@@ -42,14 +42,17 @@ impl Slot {
     }
 
     #[inline]
-    pub fn completion(&self) -> Option<Completion> {
+    pub fn completion(&self) -> Option<&Completion> {
         // SAFETY: it was written before `ended` was set, and is not written again while it is set.
-        self.has_ended().then(|| unsafe { (*self.completion.get()).assume_init() })
+        self.has_ended().then(|| unsafe { (*self.completion.get()).assume_init_ref() })
     }
 
     /// Readies the slot for another operation, once the last one has ended.
+    ///
+    /// # Safety
+    /// Nothing still borrows its completion.
     #[inline]
-    pub fn reset(&self) {
+    pub unsafe fn reset(&self) {
         self.ended.store(false, Ordering::Relaxed);
     }
 

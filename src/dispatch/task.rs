@@ -5,7 +5,7 @@
 
 use std::{
     cell::{Cell, UnsafeCell},
-    mem::MaybeUninit,
+    mem::{self, MaybeUninit},
     ptr::NonNull,
     sync::{
         Arc,
@@ -16,7 +16,7 @@ use std::{
 };
 
 use super::{Dispatcher, Open, Operation, Started, Waiter, context_of, operation::Stop};
-use crate::{Completion, Result};
+use crate::{Completion, Error, Result};
 
 /// How long a future asks to be polled again before it parks.
 const BUSY_WINDOW: Duration = Duration::from_micros(50);
@@ -35,54 +35,40 @@ struct Landing {
     waiter: Waiter,
     state: AtomicU8,
     completion: UnsafeCell<MaybeUninit<Completion>>,
+    /// Only the future touches this. It is here so that the future itself is cheap to move.
+    progress: UnsafeCell<Progress>,
 }
 
-/// Owns a [`Landing`], without a `Box`'s claim that nothing else points to it.
-pub(super) struct Owned(NonNull<Landing>);
+enum Progress {
+    Unused,
+    /// The operation was not posted, or failed as it was.
+    Failed(Error),
+    /// It succeeded as it was posted, and `completion` is its entry.
+    Ended,
+    Posted {
+        dispatcher: Arc<Open>,
+        stop: Stop,
+        waiting_since: Option<Instant>,
+    },
+}
 
-// SAFETY: `state` orders every access to `completion`.
-unsafe impl Send for Owned {}
+/// An operation that has something to tell. Until it has ended, it must be abandoned or leaked
+/// rather than dropped. It owns its [`Landing`], without a `Box`'s claim that nothing else points there.
+pub(super) struct Task(NonNull<Landing>);
+
+// SAFETY: `state` orders every access to `completion`, and `progress` is borrowed as the task is.
+unsafe impl Send for Task {}
 // SAFETY: as above.
-unsafe impl Sync for Owned {}
+unsafe impl Sync for Task {}
 
 thread_local! {
-    /// Lets an operation that ends as it is posted do without an allocation.
-    static SPARE: Cell<Option<Owned>> = const { Cell::new(None) };
+    /// Saves an allocation for each operation, when they come one at a time.
+    static SPARE: Cell<Option<Task>> = const { Cell::new(None) };
 }
 
-impl Owned {
-    #[inline]
-    fn new() -> Self {
-        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
-            let waiter = Waiter { deliver: Landing::deliver };
-            let completion = UnsafeCell::new(MaybeUninit::uninit());
-            Self(
-                Box::leak(Box::new(Landing { waiter, state: AtomicU8::new(0), completion })).into(),
-            )
-        })
-    }
-
-    #[inline]
-    fn get(&self) -> &Landing {
-        // SAFETY: it lives until `self` is dropped.
-        unsafe { self.0.as_ref() }
-    }
-
-    #[inline]
-    fn context(&self) -> u64 {
-        context_of(self.0.as_ptr())
-    }
-
-    #[inline]
-    fn recycle(self) {
-        self.get().state.store(0, Ordering::Relaxed);
-        let _ = SPARE.try_with(|spare| spare.set(Some(self)));
-    }
-}
-
-impl Drop for Owned {
+impl Drop for Task {
     fn drop(&mut self) {
-        // SAFETY: it came from a box. A pending one is only ever abandoned, not dropped.
+        // SAFETY: it came from a box, and no entry is due.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
@@ -103,46 +89,50 @@ impl Landing {
     }
 }
 
-/// A pending operation. It must be given to `into_outcome` or `abandon`, or else be leaked.
-pub(super) struct Task {
-    landing: Owned,
-    dispatcher: Arc<Open>,
-    stop: Stop,
-    waiting_since: Option<Instant>,
-}
-
 impl Task {
-    /// Returns the outcome instead if the operation is over already.
+    /// Returns `None` if the operation has succeeded already, with nothing to tell.
     ///
     /// # Safety
     /// The operation's buffers are valid until the task ends, or go to `abandon`.
     #[inline(always)]
-    pub unsafe fn post(
-        dispatcher: &Arc<Open>,
-        operation: impl Operation,
-    ) -> Result<Self, Result<Completion>> {
-        let landing = Owned::new();
-        // SAFETY: the caller's promise; and the task, or the dispatcher after it, keeps `landing`.
-        let outcome = match unsafe { operation.post(dispatcher, landing.context()) } {
-            Ok(Started::Pending(stop)) => {
-                let dispatcher = Arc::clone(dispatcher);
-                return Ok(Self { landing, dispatcher, stop, waiting_since: None });
-            }
-            Ok(Started::Ended(completion)) => dispatcher.checked(completion),
+    pub unsafe fn post(dispatcher: &Arc<Open>, operation: Result<impl Operation>) -> Option<Self> {
+        let mut task = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Self::allocate);
+        let started = match operation {
+            // SAFETY: the caller's promise; and the task, or the dispatcher after it, keeps the landing.
+            Ok(operation) => unsafe { operation.post(dispatcher, task.context()) },
             Err(error) => Err(error),
         };
-        landing.recycle();
-        Err(outcome)
+        let progress = match started {
+            Ok(Started::Succeeded) => {
+                task.recycle();
+                return None;
+            }
+            Ok(Started::Pending(stop)) => {
+                Progress::Posted { dispatcher: Arc::clone(dispatcher), stop, waiting_since: None }
+            }
+            Ok(Started::Ended(completion)) => {
+                // SAFETY: no entry follows, so nobody else has the landing.
+                unsafe { task.landing().completion.get().write(MaybeUninit::new(completion)) };
+                dispatcher.check(&completion).map_or_else(Progress::Failed, |()| Progress::Ended)
+            }
+            Err(error) => Progress::Failed(error),
+        };
+        if !matches!(progress, Progress::Posted { .. }) {
+            task.landing().state.store(ENDED, Ordering::Relaxed);
+        }
+        // The old value is `Unused`.
+        mem::forget(mem::replace(task.progress_mut(), progress));
+        Some(task)
     }
 
     #[inline]
     pub fn has_ended(&self) -> bool {
-        self.landing.get().state.load(Ordering::Acquire) & ENDED != 0
+        self.landing().state.load(Ordering::Acquire) & ENDED != 0
     }
 
     pub fn cancel(&self) {
-        if let Stop::Cancel(id) = self.stop {
-            self.dispatcher.endpoint.cancel(id);
+        if let Progress::Posted { dispatcher, stop: Stop::Cancel(id), .. } = self.progress() {
+            dispatcher.endpoint.cancel(*id);
         }
     }
 
@@ -152,55 +142,122 @@ impl Task {
     }
 
     fn wait(&mut self, waker: &Waker) -> Poll<()> {
-        let (dispatcher, parking) = (&self.dispatcher, &self.dispatcher.parking);
-        let first = self.waiting_since.is_none();
-        let checks = if first && parking.is_brisk() { FIRST_CHECKS } else { 1 };
+        let Progress::Posted { dispatcher, waiting_since, .. } = self.progress() else {
+            return Poll::Ready(());
+        };
+        let parking = &dispatcher.parking;
+        let checks = if waiting_since.is_none() && parking.is_brisk() { FIRST_CHECKS } else { 1 };
         for _ in 0..checks {
             dispatcher.poll();
             if self.has_ended() {
-                parking.set_brisk(self.waiting_since.is_none_or(|t| t.elapsed() < BUSY_WINDOW));
+                parking.set_brisk(waiting_since.is_none_or(|since| since.elapsed() < BUSY_WINDOW));
                 return Poll::Ready(());
             }
         }
         parking.set_brisk(false);
-        let now = Instant::now();
-        if now - *self.waiting_since.get_or_insert(now) < BUSY_WINDOW {
-            parking.give_way();
-            waker.wake_by_ref();
-            return Poll::Pending;
+        if waiting_since.is_some_and(|since| since.elapsed() >= BUSY_WINDOW) {
+            return self.park(dispatcher, waker);
         }
-        let context = self.landing.context();
-        parking.park(context, waker.clone());
-        if self.landing.get().state.fetch_or(PARKED, Ordering::AcqRel) & ENDED != 0 {
-            parking.forget(context);
+        parking.give_way();
+        if let Progress::Posted { waiting_since, .. } = self.progress_mut() {
+            waiting_since.get_or_insert_with(Instant::now);
+        }
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+
+    fn park(&self, dispatcher: &Open, waker: &Waker) -> Poll<()> {
+        dispatcher.parking.park(self.context(), waker.clone());
+        if self.landing().state.fetch_or(PARKED, Ordering::AcqRel) & ENDED != 0 {
+            dispatcher.parking.forget(self.context());
             return Poll::Ready(());
         }
         dispatcher.arm();
         Poll::Pending
     }
 
-    #[inline]
-    pub fn into_outcome(self) -> Result<Completion> {
+    /// The entry of a task that has ended, or its error.
+    #[inline(always)]
+    pub fn outcome(&self) -> Result<&Completion> {
         assert!(self.has_ended());
-        // SAFETY: it was written before the task ended.
-        let completion = unsafe { (*self.landing.get().completion.get()).assume_init() };
-        self.landing.recycle();
-        self.dispatcher.checked(completion)
+        // SAFETY: unless the post failed, it was written before the task ended.
+        let completion = || unsafe { (*self.landing().completion.get()).assume_init_ref() };
+        match self.progress() {
+            Progress::Posted { dispatcher, .. } => {
+                dispatcher.check(completion()).map(|()| completion())
+            }
+            Progress::Ended => Ok(completion()),
+            Progress::Failed(error) => Err(error.clone()),
+            Progress::Unused => unreachable!("the task was posted"),
+        }
+    }
+
+    /// Only once it has ended.
+    #[inline(always)]
+    pub fn finish(mut self) {
+        *self.progress_mut() = Progress::Unused;
+        self.landing().state.store(0, Ordering::Relaxed);
+        self.recycle();
     }
 
     /// Withdraws the operation if that is possible, and keeps `buffer` until it has ended.
     #[cold]
-    pub fn abandon(self, buffer: Box<dyn Send>) {
+    pub fn abandon(mut self, buffer: Box<dyn Send>) {
         self.cancel();
-        let Self { landing, dispatcher, .. } = self;
-        let (context, pointer) = (landing.context(), landing.0);
-        dispatcher.parking.forget(context);
-        dispatcher.parking.adopt(context, (landing, buffer));
+        let progress = mem::replace(self.progress_mut(), Progress::Unused);
+        let Progress::Posted { dispatcher, .. } = progress else { return };
+        let (context, landing) = (self.context(), self.0.as_ptr());
+        let waker = dispatcher.parking.forget(context);
+        dispatcher.parking.adopt(context, (self, buffer));
         // SAFETY: the dispatcher frees it only once it is marked, which is the last use here.
-        if unsafe { (*pointer.as_ptr()).state.fetch_or(ABANDONED, Ordering::AcqRel) } & ENDED != 0 {
+        if unsafe { (*landing).state.fetch_or(ABANDONED, Ordering::AcqRel) } & ENDED != 0 {
             dispatcher.parking.release(context);
         }
+        // Only now, as a waker's destructor may panic.
+        drop(waker);
         // So that a loop which only drops futures does not pile them up.
         dispatcher.poll();
+    }
+
+    #[cold]
+    fn allocate() -> Self {
+        let landing = Landing {
+            waiter: Waiter { deliver: Landing::deliver },
+            state: AtomicU8::new(0),
+            completion: UnsafeCell::new(MaybeUninit::uninit()),
+            progress: UnsafeCell::new(Progress::Unused),
+        };
+        Self(Box::leak(Box::new(landing)).into())
+    }
+
+    #[inline(always)]
+    fn recycle(self) {
+        let _ = SPARE.try_with(
+            #[inline(always)]
+            |spare| spare.set(Some(self)),
+        );
+    }
+
+    #[inline(always)]
+    fn context(&self) -> u64 {
+        context_of(self.0.as_ptr())
+    }
+
+    #[inline(always)]
+    fn landing(&self) -> &Landing {
+        // SAFETY: it lives as long as `self`.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    fn progress(&self) -> &Progress {
+        // SAFETY: only the task touches it.
+        unsafe { &*self.landing().progress.get() }
+    }
+
+    #[inline(always)]
+    fn progress_mut(&mut self) -> &mut Progress {
+        // SAFETY: only the task touches it.
+        unsafe { &mut *self.landing().progress.get() }
     }
 }

@@ -4,12 +4,12 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
 };
 
 use bytemuck::Pod;
 
-use super::{Open, Operation, task::Task};
+use super::{Open, Operation, SUCCESS, task::Task};
 use crate::{Completion, Error, Result};
 
 /// Memory that a future can own while it is sent: `Vec<T>`, `Arc<[T]>` to send one payload to many
@@ -104,14 +104,11 @@ impl<B> std::error::Error for Failed<B> {}
 /// ```
 #[must_use = "await it to learn the outcome; dropping it withdraws a receive"]
 pub struct Transfer<B: Send + 'static, R = B> {
+    /// None if the operation succeeded as it was posted, with nothing to tell.
+    task: Option<Task>,
     /// None once the future has given its output.
-    state: Option<(State, B)>,
+    buffer: Option<B>,
     finish: Finish<B, R>,
-}
-
-enum State {
-    Ended(Result<Completion>),
-    Pending(Task),
 }
 
 type Finish<B, R> = fn(&Completion, B) -> Result<R, Failed<B>>;
@@ -130,33 +127,25 @@ impl<B: Send + 'static, R> Transfer<B, R> {
         finish: Finish<B, R>,
     ) -> Self {
         // SAFETY: the caller's promise; and `drop` hands the buffer to a task that is pending.
-        let state = match operation.map(|operation| unsafe { Task::post(dispatcher, operation) }) {
-            Ok(Ok(task)) => State::Pending(task),
-            Ok(Err(outcome)) => State::Ended(outcome),
-            Err(error) => State::Ended(Err(error)),
-        };
-        Self { state: Some((state, buffer)), finish }
+        Self { task: unsafe { Task::post(dispatcher, operation) }, buffer: Some(buffer), finish }
     }
 
     /// Withdraws a receive that no message has matched, so that it fails with `Cancelled` and gives
     /// its buffer back. Awaiting it tells which came first. Other operations are not affected.
     pub fn cancel(&self) {
-        if let Some((State::Pending(task), _)) = &self.state {
+        if let Some(task) = &self.task {
             task.cancel();
         }
     }
 
     /// Whether the outcome has been delivered.
     pub(crate) fn has_ended(&self) -> bool {
-        !matches!(&self.state, Some((State::Pending(task), _)) if !task.has_ended())
+        self.task.as_ref().is_none_or(Task::has_ended)
     }
 
     /// The error, if it has failed by now.
-    pub(crate) fn into_error(mut self) -> Option<Error> {
-        match Pin::new(&mut self).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Err(failed)) => Some(failed.error),
-            _ => None,
-        }
+    pub(crate) fn into_error(self) -> Option<Error> {
+        self.task.as_ref().filter(|task| task.has_ended())?.outcome().err()
     }
 }
 
@@ -166,28 +155,29 @@ impl<B: Send + 'static, R> Unpin for Transfer<B, R> {}
 impl<B: Send + 'static, R> Future for Transfer<B, R> {
     type Output = Result<R, Failed<B>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some((State::Pending(task), _)) = &mut self.state {
+        if let Some(task) = &mut self.task {
             ready!(task.poll(context.waker()));
         }
-        let (state, buffer) = self.state.take().expect("a Transfer was polled after it ended");
-        let outcome = match state {
-            State::Ended(outcome) => outcome,
-            State::Pending(task) => task.into_outcome(),
+        let buffer = self.buffer.take().expect("a Transfer was polled after it ended");
+        let Some(task) = self.task.take() else {
+            return Poll::Ready((self.finish)(&SUCCESS, buffer));
         };
-        Poll::Ready(match outcome {
-            Ok(completion) => (self.finish)(&completion, buffer),
+        let output = match task.outcome() {
+            Ok(completion) => (self.finish)(completion, buffer),
             Err(error) => Err(Failed { error, buffer }),
-        })
+        };
+        task.finish();
+        Poll::Ready(output)
     }
 }
 
 impl<B: Send + 'static, R> Drop for Transfer<B, R> {
     #[inline]
     fn drop(&mut self) {
-        if let Some((State::Pending(task), buffer)) = self.state.take() {
-            task.abandon(Box::new(buffer));
+        if let Some(task) = self.task.take() {
+            task.abandon(Box::new(self.buffer.take()));
         }
     }
 }

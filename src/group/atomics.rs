@@ -34,7 +34,7 @@ impl<T: Element> Window<T> {
     pub fn accumulate(&self, rank: usize, offset: usize, op: Op, operands: &[T]) -> Result<()> {
         let atomic = self.atomic(rank, offset, op, operands, &[], None)?;
         // SAFETY: there is no result, and operands are copied.
-        unsafe { self.group.dispatcher.run(atomic) }.map(drop)
+        unsafe { self.group.dispatcher.run(atomic) }
     }
 
     /// Like [`accumulate`](Self::accumulate), and stores the elements' previous values in `old`.
@@ -75,7 +75,7 @@ impl<T: Element> Window<T> {
     ) -> Result<()> {
         let atomic = self.atomic(rank, offset, op, operands, compare, Some(old))?;
         // SAFETY: `old` is borrowed until the atomic has ended.
-        unsafe { self.group.dispatcher.run(atomic) }.map(drop)
+        unsafe { self.group.dispatcher.run(atomic) }
     }
 
     /// Reads one element atomically.

@@ -30,7 +30,8 @@ impl<T: Pod + Send> Growing<T> {
     ) -> Result<(Completion, Vec<T>)> {
         let (this, buffer) = Self::new();
         // SAFETY: `this` lives until the receive has ended.
-        let completion = unsafe { dispatcher.run(recv(buffer)) }?;
+        let completion =
+            unsafe { dispatcher.run_then(recv(buffer), |completion| Ok(*completion)) }?;
         this.finish(completion)
     }
 

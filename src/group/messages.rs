@@ -55,14 +55,14 @@ impl Group {
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed until the send has ended.
-        unsafe { self.dispatcher.run(self.sending(to, tag, data)?) }.map(drop)
+        unsafe { self.dispatcher.run(self.sending(to, tag, data)?) }
     }
 
     /// Like [`send`](Self::send), but returns only once a receive has taken the message.
     pub fn send_synchronous<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
         let send = Send { level: Level::Match, ..self.sending(to, tag, data)? };
         // SAFETY: `data` is borrowed until the send has ended.
-        unsafe { self.dispatcher.run(send) }.map(drop)
+        unsafe { self.dispatcher.run(send) }
     }
 
     /// Receives a message into the start of `buffer`. The source and the tag may be
@@ -80,7 +80,7 @@ impl Group {
     ) -> Result<Status> {
         let recv = Recv(self.filter(from, tag)?, destination(buffer));
         // SAFETY: `buffer` is borrowed until the receive has ended.
-        Status::of::<T>(&unsafe { self.dispatcher.run(recv) }?)
+        unsafe { self.dispatcher.run_then(recv, Status::of::<T>) }
     }
 
     /// Receives a message of any length. For large ones, [`recv`](Self::recv) is faster.

@@ -88,7 +88,7 @@ impl Port {
     /// `PeerLost` if `to` cannot be reached or has been forgotten.
     pub fn send<T: Pod>(&self, to: Contact, tag: u64, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed until the send has ended.
-        unsafe { self.dispatcher.run(self.sending(to, tag, source(data))) }.map(drop)
+        unsafe { self.dispatcher.run(self.sending(to, tag, source(data))) }
     }
 
     /// Receives a message of any length. The source and the tag may be [`Any`](super::Any).

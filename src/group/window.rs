@@ -88,14 +88,14 @@ impl<T: Pod> Window<T> {
     #[inline]
     pub fn put(&self, rank: usize, offset: usize, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed until the put has ended.
-        unsafe { self.group.dispatcher.run(self.putting(rank, offset, data)?) }.map(drop)
+        unsafe { self.group.dispatcher.run(self.putting(rank, offset, data)?) }
     }
 
     /// Fills `buffer` from `offset` in `rank`'s part.
     #[inline]
     pub fn get(&self, rank: usize, offset: usize, buffer: &mut [T]) -> Result<()> {
         // SAFETY: `buffer` is borrowed until the get has ended.
-        unsafe { self.group.dispatcher.run(self.getting(rank, offset, buffer)?) }.map(drop)
+        unsafe { self.group.dispatcher.run(self.getting(rank, offset, buffer)?) }
     }
 
     /// Copies `data` to `offset` in this rank's part.
@@ -171,13 +171,13 @@ impl<T: Pod> Window<T> {
     pub fn flush(&self, rank: usize) -> Result<()> {
         let flush = Flush(Some(self.group.member(rank)?.peer));
         // SAFETY: there is no buffer.
-        unsafe { self.group.dispatcher.run(flush) }.map(drop)
+        unsafe { self.group.dispatcher.run(flush) }
     }
 
     /// Like [`flush`](Self::flush), for every rank of the job.
     pub fn flush_all(&self) -> Result<()> {
         // SAFETY: there is no buffer.
-        unsafe { self.group.dispatcher.run(Flush(None)) }.map(drop)
+        unsafe { self.group.dispatcher.run(Flush(None)) }
     }
 
     /// Returns once all that any rank started before its own call is visible. *Collective* on the
