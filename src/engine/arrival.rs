@@ -179,7 +179,7 @@ impl State {
             payload => self.hand_over_long(label, payload, message.flags, recv),
         };
         if message.pooled {
-            self.contacts.release_if_unused(slot, &mut self.pool);
+            self.release_if_unused(slot);
         }
         entry
     }

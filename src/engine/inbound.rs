@@ -189,7 +189,11 @@ impl State {
                 // SAFETY: a pending receive's buffer is valid, and these are its latest bytes.
                 unsafe { recv.buffer.write(offset, &bytes) };
             }
+            let slot = transfer.slot;
             self.advance(index);
+            if self.contacts[slot].peer.is_none() {
+                self.release_if_unused(slot);
+            }
         }
     }
 }

@@ -51,7 +51,14 @@ impl State {
         session.routing.changed = !session.routing.ties.is_empty();
         *old = session;
         self.list(slot);
-        self.contacts.release_if_unused(slot, &mut self.pool);
+        self.release_if_unused(slot);
+    }
+
+    /// Forgets a stranger, unless an entry has yet to name it.
+    pub fn release_if_unused(&mut self, slot: Slot) {
+        if !self.deferred.iter().any(|&index| self.inbound[index as usize].slot == slot) {
+            self.contacts.release_if_unused(slot, &mut self.pool);
+        }
     }
 
     /// Credits the traffic so far to the provider that carried it.
@@ -135,7 +142,7 @@ impl State {
             // It waits only for the caller's thread to unpack it.
             let undelivered =
                 transfer.complete() && matches!(transfer.to, Destination::Recv { .. });
-            if undelivered && error != ErrorKind::Cancelled && self.contacts[slot].peer.is_some() {
+            if undelivered && error != ErrorKind::Cancelled {
                 transfer.flags &= !(wire::ON_DELIVERY | wire::ON_MATCH);
                 continue;
             }

@@ -104,7 +104,7 @@ impl Engine {
         state.unflushed_failures.remove(&slot);
         let contact = &mut state.contacts[slot];
         (contact.peer, contact.source) = (None, Source::Stranger(contact.as_stranger(slot)));
-        state.contacts.release_if_unused(slot, &mut state.pool);
+        state.release_if_unused(slot);
         Ok(())
     }
 

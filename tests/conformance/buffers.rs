@@ -243,3 +243,45 @@ fn puts_and_gets_take_segments_and_cursors(on: Fabric) {
         assert_eq!(refusal(unsafe { a.endpoint.get(target, tied, how) }), ErrorKind::Invalid);
     }
 }
+
+#[apply(over_real_links)]
+fn a_waiting_cursor_still_gets_the_message_of_a_sender_that_has_left(on: Fabric) {
+    for (len, inserted) in [(8, true), (8, false), (70_001, false)] {
+        let [a, b] = on.nodes_with(|builder| builder.auto_progress(true));
+        if inserted {
+            b.peer(&a);
+        }
+        let to = Streamed::new(&b, &blank(len), false);
+        let received = recv_into(&b, to.buffer());
+        b.pause(true);
+        a.send_at(&b, Level::Match, &payload(1, len)).ok();
+        a.endpoint.close();
+        thread::sleep(Duration::from_millis(30));
+        b.pause(false);
+        received.ok();
+        assert_bytes(&to.read(), &payload(1, len));
+    }
+}
+
+#[apply(over_real_links)]
+fn a_sleeping_caller_is_woken_to_run_its_cursor(on: Fabric) {
+    const LONG: usize = 5 * LARGE;
+    let [a, b] = on.nodes();
+    let (other, back) = (&b.endpoint, b.peer(&a));
+    let from = Streamed::new(&a, &payload(1, LONG), false);
+    let to = Streamed::new(&a, &blank(LONG), false);
+    let nap = || thread::sleep(Duration::from_millis(30));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            nap();
+            let bytes = recv_blocking(other, ANY, LONG);
+            nap();
+            send_blocking(other, back, &bytes);
+        });
+        send_from(&a, &b, from.buffer());
+        assert_eq!(await_entry(&a.endpoint).error, None);
+        recv_into(&a, to.buffer());
+        assert_eq!(await_entry(&a.endpoint).error, None);
+    });
+    assert_bytes(&to.read(), &from.read());
+}
