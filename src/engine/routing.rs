@@ -268,16 +268,12 @@ impl Engine {
 
     /// Declares the peer lost, after reading what it sent on any other link.
     fn bury(&mut self, slot: Slot) {
-        let progress = |engine: &Self| {
-            let session = &engine.state.contacts[slot].session;
-            (session.number, session.inlet.received(), session.routing.ties.len())
-        };
-        let number = progress(self).0;
+        let number = self.state.contacts[slot].session.number;
         // Bounded, since a peer that lost only one link may still be sending on another.
         for _ in 0..1024 {
-            let before = progress(self);
-            let stirred = self.poll_thoroughly();
-            if progress(self) == before && !(stirred && self.providers.unfinished()) {
+            let happened = self.poll_thoroughly();
+            let linked = !self.state.contacts[slot].session.routing.ties.is_empty();
+            if !happened || !(linked || self.providers.unfinished()) {
                 break;
             }
         }

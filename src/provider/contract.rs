@@ -97,8 +97,8 @@ pub(crate) trait Transport {
     /// every send, so it must be a field read.
     fn unfinished(&self) -> bool;
 
-    /// Whether every frame taken will arrive even if this process exits now. Links that are down
-    /// count as drained.
+    /// Whether every frame taken lies where the peer's next polls find it, even if this process
+    /// exits now. Links that are down count as drained.
     fn drained(&mut self) -> bool {
         true
     }

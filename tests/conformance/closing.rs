@@ -137,3 +137,26 @@ fn dropping_the_last_handle_frees_descriptors_and_threads(on: Fabric) {
         eventually("the census to return", || (census() == before).then_some(()));
     });
 }
+
+#[apply(between_endpoints)]
+fn a_completed_send_survives_a_close_while_dials_are_crossing(on: Fabric) {
+    for seed in 0..if on == Fabric::Sim { seeds() } else { 30 } {
+        let world = on.seeded(seed);
+        let [a, b] = [world.node(), world.node()];
+        let received = b.recv(b.from(&a), 4);
+        a.send(&b, TAG, b"last").ok();
+        (0..seed % 3 * seed % 40).for_each(|_| world.step());
+        a.endpoint.close();
+        received.holds(b"last");
+    }
+}
+
+#[apply(between_endpoints)]
+fn closing_does_not_wait_for_injects_to_a_peer_that_is_gone(on: Fabric) {
+    let [a, b] = on.nodes();
+    a.world.expect_no_traffic();
+    b.endpoint.close();
+    a.inject(&b, b"x", Options::default());
+    a.endpoint.close();
+    a.assert_no_entries();
+}

@@ -121,6 +121,13 @@ impl Transport for Sim {
         false
     }
 
+    fn drained(&mut self) -> bool {
+        let world = self.host.network.0.lock();
+        self.ends(&world).into_iter().all(|(wire, side)| {
+            world.wires[wire].ends[1 - side].inbox.iter().all(|(due, _)| *due <= world.now)
+        })
+    }
+
     fn doze(&mut self) -> Option<Duration> {
         // Virtual time stands still during a sleep, and there is no descriptor to end one.
         Some(Duration::ZERO)
