@@ -44,8 +44,8 @@ impl Endpoint {
     /// reported complete, and hangs up. Afterwards no buffer or region is touched, and posting
     /// fails with `BadState`.
     ///
-    /// If a link is full of such sends, this waits until its peer reads them or dies;
-    /// [`abort`](Self::abort) the peer first to give them up.
+    /// If a link is full, this waits until its peer reads from it or dies;
+    /// [`abort`](Self::abort) the peer first to give up what is on it.
     pub fn close(&self) {
         self.0.close();
     }

@@ -16,6 +16,14 @@ fn insert_takes_the_lowest_free_index_and_knows_duplicates(on: Fabric) {
     [&b, &c, &d, &e].into_iter().for_each(|other| a.reach(other));
 }
 
+#[apply(between_endpoints)]
+fn a_batch_reports_on_each_address(on: Fabric) {
+    let [a, b, c] = on.nodes();
+    let outcomes = a.endpoint.insert_all(&[&b, &c, &b].map(|node| node.address().clone()));
+    assert_eq!(outcomes, [0, 1, 0].map(|index| Ok(Peer(index))));
+    a.reach(&c);
+}
+
 #[apply(everywhere)]
 fn an_unused_index_is_invalid_in_every_call(on: Fabric) {
     let [a, b] = on.nodes();

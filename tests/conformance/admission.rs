@@ -126,9 +126,7 @@ fn a_restarted_server_keeps_its_address_and_inherits_no_traffic(on: Fabric) {
 fn a_range_inserts_with_ports_varying_fastest(on: Fabric) {
     let [a] = on.nodes();
     a.world.expect_no_traffic();
-    for address in Address::range("127.0.0.1", 2, 70, 2, SECRET).unwrap() {
-        a.peer(&address);
-    }
+    a.endpoint.insert_all(&Address::range("127.0.0.1", 2, 70, 2, SECRET).unwrap());
     for (index, place) in ["1:70", "1:71", "2:70", "2:71"].into_iter().enumerate() {
         let wanted = Address::server(&format!("127.0.0.{place}"), SECRET).unwrap();
         assert_eq!(a.endpoint.lookup(Peer(index as u32)).unwrap(), wanted);

@@ -137,7 +137,7 @@ fn a_peer_killed_in_mid_transfer_fails_both_directions(on: Fabric) {
         None => _ = received.holds(&vec![1; HUGE]),
         Some(error) => assert_eq!(error, ErrorKind::PeerLost),
     }
-    assert_lost(&a, &[a.recv(a.from(&address), 8)], since);
+    assert_lost(&a, &[a.recv(a.from(&address), 8)], Instant::now());
 }
 
 #[apply(between_processes)]

@@ -173,3 +173,28 @@ fn greet(server: &Endpoint) -> Peer {
     let Source::Stranger(client) = await_entry(server).source else { panic!("a known client") };
     server.insert(&server.address_of(client).unwrap()).unwrap()
 }
+
+#[apply(simulated)]
+fn a_post_that_answers_again_has_no_effect_and_succeeds_later(on: Fabric) {
+    use tagwire::atomic::{Op as Atomic, Type};
+    let [a, b] = capped(on);
+    let window = b.window(Backing::Registered, READ_WRITE, &[0; 2048]);
+    let (target, ones) = (a.target(&window, 0), 1u64.to_ne_bytes().repeat(256));
+    let add =
+        || a.endpoint.inject_atomic(target, Atomic::Sum, Type::U64, &ones, Options::default());
+    let inject = || a.endpoint.inject(target.peer, 0, TAG, b"x", Options::default());
+    a.reach(&b);
+    b.host.freeze();
+    let posts: [&dyn Fn() -> _; 2] = [&inject, &add];
+    let [injected, added] = posts.map(|post| (0..1 << 20).position(|_| post().is_err()).unwrap());
+    assert_eq!(posts.map(|post| refusal(post())), [ErrorKind::Again; 2]);
+    b.host.thaw();
+    a.flush(None).ok();
+    for post in posts {
+        post().unwrap();
+    }
+    a.flush(None).ok();
+    assert_eq!(word(&window.read()), added as u64 + 1);
+    let claims = std::iter::from_fn(|| b.endpoint.claim(ANY).unwrap());
+    assert_eq!(claims.count(), injected + 1);
+}

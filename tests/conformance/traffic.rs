@@ -1,4 +1,4 @@
-//! Random traffic among simulated endpoints, and what must be true once it has ended.
+//! Random traffic among several endpoints, and what must be true once it has ended.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -64,8 +64,8 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(seed: u64, routes: usize) -> Self {
-        let (mut rng, world) = (Rng::with_seed(!seed), Fabric::Sim.seeded(seed));
+    pub fn new(on: Fabric, seed: u64, routes: usize) -> Self {
+        let (mut rng, world) = (Rng::with_seed(!seed), on.seeded(seed));
         world.network.set_routes(routes);
         let settings = [("TAGWIRE_UNEXPECTED", if rng.bool() { "1M" } else { "" })];
         let count = rng.usize(2..=4);
@@ -113,7 +113,7 @@ impl Traffic {
     /// Ends the dealings of two living nodes, by an abort or by breaking every link between them.
     pub fn sever(&mut self) {
         let [a, b] = self.pair();
-        if self.rng.bool() {
+        if self.world.fabric != Fabric::Sim || self.rng.bool() {
             a.endpoint.abort(a.peer(&b)).unwrap();
         } else {
             self.world.network.break_links(&a.host, &b.host);
@@ -212,14 +212,27 @@ impl Traffic {
         }
     }
 
+    /// Runs until the posts of the living have ended and all their effects have arrived.
+    fn settle(&self) {
+        let living = || (0..self.nodes.len()).filter(|&n| self.dead != Some(n));
+        for post in self.posts.iter().filter(|post| self.dead != Some(post.from)) {
+            post.op.wait();
+        }
+        // A marker may meet the end of an earlier session, but the living always meet again.
+        for (from, to) in living().flat_map(|from| (0..self.nodes.len()).map(move |to| (from, to)))
+        {
+            let (node, options) = (&self.nodes[from], Options::default().level(Level::Delivery));
+            let arrives =
+                || node.send_with(&self.nodes[to], 1, TAG, b"x", options).wait().error.is_none();
+            let tries = if self.severed { 3 } else { 1 };
+            assert_eq!((0..tries).any(|_| arrives()), self.dead != Some(to), "from {from} to {to}");
+        }
+        self.world.linger();
+    }
+
     /// Runs to the end, and checks every outcome.
     pub fn finish(&self) {
-        let (network, mut quiet) = (&self.world.network, 0);
-        while quiet < 20 {
-            self.world.step();
-            quiet = if network.is_quiet() { quiet + 1 } else { 0 };
-            assert!(network.now() < 10_000_000, "the traffic never ends");
-        }
+        self.settle();
         let windows: Vec<_> = self.windows.iter().map(Window::read).collect();
         for at in (0..self.nodes.len()).filter(|&n| self.dead != Some(n)) {
             let posts = self.posts.iter().filter(|post| post.from == at);
@@ -242,8 +255,7 @@ impl Traffic {
     }
 
     fn check_post(&self, Post { from, to, op, effect }: &Post, window: &[u8]) {
-        let entry = op.outcome().unwrap_or_else(|| panic!("a post from {from} to {to} is stuck"));
-        if is_loss(&entry) && self.may_fail(*from, *to) {
+        if is_loss(&op.wait()) && self.may_fail(*from, *to) {
             return;
         }
         op.ok();

@@ -84,12 +84,6 @@ impl Network {
         self.0.lock().now
     }
 
-    /// Whether nothing is on its way to any running endpoint.
-    pub fn is_quiet(&self) -> bool {
-        let world = self.0.lock();
-        (0..world.nodes.len()).all(|node| !world.expects(node))
-    }
-
     /// A hash of the time, place and size of every delivery so far, to compare runs.
     pub fn fingerprint(&self) -> u64 {
         self.0.lock().fingerprint

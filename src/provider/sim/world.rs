@@ -61,13 +61,6 @@ impl World {
         self.nodes.len() - 1
     }
 
-    /// Whether further polls will bring `node` something.
-    pub fn expects(&self, node: usize) -> bool {
-        let mut ends = self.wires.iter().flat_map(|(_, wire)| &wire.ends);
-        self.nodes[node].life == Life::Running
-            && ends.any(|end| end.node == node && !end.inbox.is_empty())
-    }
-
     /// Starts a wire and returns its index.
     pub fn dial(&mut self, from: usize, to: &Address, route: usize, slot: Slot) -> usize {
         assert!(route < self.routes, "route {route} of {} was dialed", self.routes);
