@@ -58,6 +58,8 @@ pub use operation::{
 };
 #[cfg(feature = "sim")]
 pub use provider::sim;
-pub use provider::{Abilities, ProviderInfo, providers};
+pub use provider::{
+    Abilities, PortState, ProviderInfo, RdmaPort, RdmaSurvey, providers, rdma_survey,
+};
 pub use settings::{ProviderName, Setting, Settings};
 pub use tag::{Format, Tag};

@@ -19,9 +19,10 @@ const HOST: u8 = 1;
 const SHM: u8 = 2;
 const TCP: u8 = 3;
 const IPS: u8 = 4;
+const VERBS: u8 = 7;
 
-/// The fixed part, then the four sections without any IP.
-const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2;
+/// The fixed part, then the sections without any IP.
+const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2 + (2 + 2);
 /// An IP is a byte for its prefix length, then its octets. IPv6 prefix lengths count from here.
 const IPV6_PREFIXES: u8 = 64;
 
@@ -51,6 +52,9 @@ impl Address {
         }
         if let Some(port) = self.tcp_port() {
             section(TCP, &port.to_le_bytes());
+        }
+        if let Some(port) = self.verbs_port() {
+            section(VERBS, &port.to_le_bytes());
         }
         if !self.ips().is_empty() {
             section(IPS, &self.ips().iter().flat_map(encode_ip).collect::<Vec<_>>());
@@ -98,6 +102,7 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
     let token = take(&mut bytes)?;
     let mut sections = take_counted(&mut bytes)?;
     let (mut site, mut tcp_port, mut shm) = (Site::default(), 0, false);
+    let mut verbs_port = 0;
     while let Some([kind]) = take(&mut sections) {
         let section = take_counted(&mut sections)?;
         match kind {
@@ -105,11 +110,12 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
             SHM => shm = true,
             TCP => tcp_port = u16::from_le_bytes(section.try_into().ok()?),
             IPS => site.ips = decode_ips(section)?,
+            VERBS => verbs_port = u16::from_le_bytes(section.try_into().ok()?),
             _ => {}
         }
     }
     let padded = bytes.iter().all(|&byte| byte == 0);
-    padded.then(|| Address { id, token, site: Arc::new(site), tcp_port, shm })
+    padded.then(|| Address { id, token, site: Arc::new(site), tcp_port, shm, verbs_port })
 }
 
 fn decode_ips(mut bytes: &[u8]) -> Option<Box<[IpNet]>> {

@@ -34,6 +34,8 @@ pub struct Address {
     /// 0 if it has none.
     tcp_port: u16,
     shm: bool,
+    /// Where `verbs` links start; 0 if nowhere.
+    verbs_port: u16,
 }
 
 /// What the endpoints of one host have in common.
@@ -45,10 +47,10 @@ struct Site {
 
 impl Address {
     /// The most bytes that [`Self::to_bytes`] gives for the address of an endpoint.
-    pub const MAX_BYTES: usize = 112;
+    pub const MAX_BYTES: usize = 116;
 
     pub(crate) fn new(id: u64, token: Token) -> Self {
-        Self { id, token, site: Arc::default(), tcp_port: 0, shm: false }
+        Self { id, token, site: Arc::default(), tcp_port: 0, shm: false, verbs_port: 0 }
     }
 
     /// A new identity and token, which no provider reaches yet.
@@ -63,13 +65,24 @@ impl Address {
         self
     }
 
-    /// Offers TCP at `port` on as many of `ips`, in order, as [`Self::MAX_BYTES`] has room for.
-    pub(crate) fn with_tcp(mut self, location: Option<u64>, port: u16, ips: &[IpNet]) -> Self {
+    /// Names as many of `ips`, in order, as [`Self::MAX_BYTES`] has room for.
+    pub(crate) fn with_ips(mut self, location: Option<u64>, ips: &[IpNet]) -> Self {
         let site = Arc::make_mut(&mut self.site);
         site.host = site.host.or(location);
         site.ips = codec::fitting(ips);
-        self.tcp_port = port;
         self
+    }
+
+    pub(crate) fn with_tcp(self, location: Option<u64>, tcp_port: u16, ips: &[IpNet]) -> Self {
+        Self { tcp_port, ..self.with_ips(location, ips) }
+    }
+
+    pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
+        Self { verbs_port, ..self }
+    }
+
+    pub(crate) fn verbs_port(&self) -> Option<u16> {
+        Some(self.verbs_port).filter(|&port| port != 0)
     }
 
     /// The endpoint's identity, which is no secret. Equal ids mean the same endpoint.

@@ -21,6 +21,8 @@ pub struct Traffic {
     pub bytes: u64,
     /// One-sided operations alone.
     pub one_sided: u64,
+    /// The RDMA reads and writes that moved payload.
+    pub rdma: u64,
 }
 
 fn traffic(engine: &Engine) -> Vec<Traffic> {
@@ -30,6 +32,7 @@ fn traffic(engine: &Engine) -> Vec<Traffic> {
         messages: t.messages,
         bytes: t.bytes,
         one_sided: t.one_sided,
+        rdma: t.rdma,
     })
     .collect()
 }
@@ -94,12 +97,13 @@ impl Inner {
         let carried = traffic(engine);
         Core::wake(locked, |_| true);
 
-        for Traffic { provider, messages, bytes, one_sided } in
+        for Traffic { provider, messages, bytes, one_sided, rdma } in
             carried.iter().filter(|_| self.prints_stats)
         {
             let name = &self.name;
+            let rdma = if *rdma > 0 { format!(" rdma={rdma}") } else { String::new() };
             let line = format!(
-                "tagwire {name}: {provider} messages={messages} bytes={bytes} one_sided={one_sided}\n"
+                "tagwire {name}: {provider} messages={messages} bytes={bytes} one_sided={one_sided}{rdma}\n"
             );
             // One write, so that ranks' lines do not mix.
             let _ = std::io::stderr().write_all(line.as_bytes());

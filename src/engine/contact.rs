@@ -30,6 +30,7 @@ pub struct Tally {
     pub messages: u64,
     pub bytes: u64,
     pub one_sided: u64,
+    pub rdma: u64,
 }
 
 impl AddAssign for Tally {
@@ -37,6 +38,7 @@ impl AddAssign for Tally {
         self.messages += other.messages;
         self.bytes += other.bytes;
         self.one_sided += other.one_sided;
+        self.rdma += other.rdma;
     }
 }
 

@@ -49,6 +49,9 @@ impl State {
             wire::GET => return self.on_get(slot, header, body),
             wire::ATOMIC => return self.on_atomic(slot, header, body),
             wire::REPLY => return self.on_reply(slot, header, body),
+            wire::LEND => return self.on_lend(slot, header, body),
+            wire::BORROW => return self.on_borrow(slot, header),
+            wire::RETURN => return self.on_return(slot, header),
             wire::CREDIT => self.contacts[slot].session.credit.on_grant(header.first),
             wire::STARVED => {
                 if let Some(grant) = self.contacts[slot].session.credit.on_starved(&mut self.pool) {
@@ -119,6 +122,10 @@ impl Sink for Dispatch<'_> {
         if let Err(violation) = outcome {
             state.on_violation(link, slot, violation);
         }
+    }
+
+    fn transferred(&mut self, link: LinkIndex, token: u32) {
+        self.state.on_transferred(Link::new(self.provider, link), token);
     }
 
     #[inline(always)]

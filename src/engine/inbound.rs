@@ -20,7 +20,7 @@ impl State {
 
     /// The transfer that a `DATA` frame of `len` bytes continues.
     #[inline]
-    fn continued(&self, slot: Slot, header: &Header, len: usize) -> Checked<u32> {
+    pub fn continued(&self, slot: Slot, header: &Header, len: usize) -> Checked<u32> {
         let &index =
             self.arriving.get(&(slot, header.id)).ok_or(Violation("data of no transfer"))?;
         let transfer = &self.inbound[index as usize];
@@ -38,7 +38,12 @@ impl State {
     }
 
     pub fn data_landing(&mut self, slot: Slot, header: &Header, len: usize) -> Option<*mut u8> {
-        let transfer = &self.inbound[self.continued(slot, header, len).ok()? as usize];
+        self.landing_of(self.continued(slot, header, len).ok()?, len)
+    }
+
+    /// Where a transfer's next `len` bytes may be written directly.
+    pub fn landing_of(&self, index: u32, len: usize) -> Option<*mut u8> {
+        let transfer = &self.inbound[index as usize];
         let start = match &transfer.to {
             Destination::Recv { recv, .. } if transfer.arrived + len <= recv.buffer.len() => {
                 recv.buffer.start()

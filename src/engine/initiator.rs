@@ -146,7 +146,7 @@ impl State {
 
     /// The get or fetch that a `REPLY` of `len` bytes continues.
     #[inline]
-    fn answered(&mut self, slot: Slot, header: &Header, len: usize) -> Checked<&mut Outbound> {
+    pub fn answered(&mut self, slot: Slot, header: &Header, len: usize) -> Checked<&mut Outbound> {
         let operation = self.named(slot, header.id)?;
         let next = matches!(operation.role, Role::Read)
             && header.first == operation.moved as u64

@@ -129,5 +129,7 @@ impl Engine {
         self.state.agenda.clear();
         self.state.cut_links.clear();
         self.providers.shut_down();
+        // Not sooner: a peer that read a withdrawn loan would break the link that closing drains.
+        self.state.rdma = Default::default();
     }
 }

@@ -37,6 +37,7 @@ impl State {
     /// Fails all that is pending with the peer. Its remaining links go to a fresh session.
     pub fn end_session(&mut self, slot: Slot, error: ErrorKind) {
         tracing::debug!(slot, ?error, why = ?self.contacts[slot].trouble, "session ends");
+        self.end_loans(slot);
         self.fail_operations(slot, error);
         self.keep_whole_messages(slot, error);
         self.fail_transfers(slot, error);

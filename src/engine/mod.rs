@@ -16,6 +16,7 @@ mod loss;
 mod outbound;
 mod peers;
 mod progress;
+mod rdma;
 mod records;
 mod recv;
 mod regions;

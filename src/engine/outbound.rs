@@ -2,6 +2,7 @@
 
 use super::{
     contact::Held,
+    rdma::WORTH_COPYING,
     records::{Outbound, Role},
     state::{Engine, State},
     wire::{self, Checked, Violation, require},
@@ -54,6 +55,7 @@ impl State {
             settled: true,
             confirmed: true,
             opened: false,
+            in_frames: false,
             flags: options.flags,
         }
     }
@@ -229,6 +231,10 @@ impl Engine {
 
     /// Returns the piece's length, or `None` if the lane is full.
     fn push_piece(&mut self, slot: Slot, id: u32) -> Option<usize> {
+        let Outbound { moved, granted, in_frames, .. } = self.state.outbound[id as usize];
+        if granted - moved > WORTH_COPYING && !in_frames && self.push_by_rdma(slot, id) {
+            return Some(0);
+        }
         let state = &mut self.state;
         let operation = &mut state.outbound[id as usize];
         let (offset, left) = (operation.moved, operation.granted - operation.moved);

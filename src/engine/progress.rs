@@ -52,6 +52,9 @@ impl Engine {
         if !regions.to_offer.is_empty() || !regions.to_take.is_empty() {
             self.trade_files();
         }
+        if self.state.rdma.has_chores() {
+            self.do_rdma_chores();
+        }
         let (mut happened, mut next, mut kept) = (false, 0, 0);
         // Serving a peer may list others.
         while let Some(&slot) = self.state.agenda.get(next) {
@@ -130,6 +133,7 @@ impl Engine {
         while let Some(link) = self.state.cut_links.pop() {
             self.state.regions.to_take.retain(|&(_, source)| source != link);
             self.providers.close(link);
+            self.state.return_loans_on(link);
         }
     }
 
@@ -156,6 +160,7 @@ impl Engine {
         !state.outbound.is_empty()
             || !state.agenda.is_empty()
             || !state.regions.is_empty()
+            || state.rdma.is_borrowing()
             || self.providers.unfinished()
     }
 

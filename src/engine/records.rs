@@ -142,8 +142,10 @@ pub struct Outbound {
     pub settled: bool,
     /// Whether it ends on the peer's word rather than with its last byte.
     pub confirmed: bool,
-    /// Whether its first frame is in the lane.
+    /// Whether its first frame is in the lane, and it has no bytes on loan.
     pub opened: bool,
+    /// Whether RDMA has been ruled out for it.
+    pub in_frames: bool,
     pub flags: Flags,
 }
 

@@ -6,6 +6,7 @@ use slab::Slab;
 use super::{
     contact::{Contacts, Tally},
     credit::Pool,
+    rdma::Rdma,
     records::{Flush, Inbound, Message, MultiRecv, Outbound, Recv},
     regions::Regions,
     reports::Reports,
@@ -49,6 +50,7 @@ pub struct State {
     /// Failures of one-sided operations that no flush has reported.
     pub unflushed_failures: HashMap<Slot, ErrorKind>,
     pub regions: Regions,
+    pub rdma: Rdma,
     pub reports: Reports,
     pub pool: Pool,
     pub staging: Staging,

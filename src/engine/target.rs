@@ -179,6 +179,7 @@ impl Engine {
         for slot in self.state.regions.close(key) {
             self.state.tell(slot, &wire::header(wire::UNMAP, 0, key.0, 0));
         }
+        self.await_rdma_in(key);
     }
 
     /// Passes allocated regions' files to peers on the host, and maps those passed here.

@@ -36,6 +36,13 @@ pub const REPLY: u8 = 12;
 pub const MAP: u8 = 13;
 /// The allocated region with key `first` is closed.
 pub const UNMAP: u8 = 14;
+/// Lends `second` bytes of the sender's operation `id`, from offset `first`, in place of `DATA` or
+/// in answer to `BORROW`. The body names them to a device, or is empty if that failed.
+pub const LEND: u8 = 32;
+/// Asks for such a loan from the receiver's get `id`, in place of `REPLY`.
+pub const BORROW: u8 = 33;
+/// Ends the loan of the receiver's operation `id`. `second` bytes have moved: all or none.
+pub const RETURN: u8 = 34;
 
 // The rest steer the lane. They belong to the link they travel on, are not counted and are never
 // sent again. `second` holds the sender's session, then the receiver's as far as it is known.
@@ -61,6 +68,8 @@ pub const BUFFER: u8 = 1 << 3;
 pub const LAST: u8 = 1;
 /// `ATOMIC`: reply with the old values.
 pub const FETCH: u8 = 1;
+/// `LEND`: it answers `BORROW`.
+pub const WRITABLE: u8 = 1;
 /// `RESUME`: the sender keeps frames until they are acknowledged.
 pub const KEEPS: u8 = 1;
 /// `RESUME`: the sender was asked to move here, and the lane back should do the same.

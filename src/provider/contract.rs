@@ -26,6 +26,43 @@ pub(crate) struct Costs {
     pub eager: usize,
 }
 
+/// Which way an RDMA transfer goes, as the side that starts it sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+/// What memory is registered for: a transfer that this side starts, or one that the peer does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
+pub(crate) enum Purpose {
+    Local(Direction),
+    Remote(Direction),
+}
+
+/// How a device names registered memory. The engine only passes it on.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Remote {
+    /// Among which keys `key` counts.
+    pub domain: u64,
+    pub address: u64,
+    pub key: u64,
+}
+
+/// Keeps memory registered.
+pub(crate) trait Pinned: Send {}
+
+/// Registered memory. No device touches it once this is dropped, which breaks the link of any
+/// transfer that still needed it.
+#[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
+pub(crate) struct Registration {
+    pub name: Remote,
+    pub len: usize,
+    pub _pin: Box<dyn Pinned>,
+}
+
 /// The engine, as a provider sees it during [`Transport::poll`]. Nothing here calls back into the
 /// provider: replies and closes wait until the poll returns.
 pub(crate) trait Sink {
@@ -54,6 +91,11 @@ pub(crate) trait Sink {
 
     /// The end of a frame for which `landing` named a place.
     fn landed(&mut self, link: LinkIndex, slot: Slot, header: &Header, len: usize);
+
+    /// All the bytes of the [`Transport::transfer`] with `token` are in place. One that fails takes
+    /// its link down instead.
+    #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
+    fn transferred(&mut self, _link: LinkIndex, _token: u32) {}
 
     /// Whether the last frame took the last posted receive. A provider that can leave further
     /// frames where they are, at no cost, should move on to its next link.
@@ -111,6 +153,39 @@ pub(crate) trait Transport {
     /// The same for the provider's whole life. `None` if it has nothing to sleep on.
     fn descriptors(&self) -> Option<Descriptors<'_>> {
         None
+    }
+
+    /// Whether the link can move bytes between registered memory on its two sides.
+    fn has_rdma(&mut self, _link: LinkIndex) -> bool {
+        false
+    }
+
+    /// Registers memory for a transfer on `link`, if it can.
+    ///
+    /// # Safety
+    /// The range stays valid for that transfer until the result is dropped.
+    unsafe fn register(
+        &mut self,
+        _link: LinkIndex,
+        _start: *mut u8,
+        _len: usize,
+        _purpose: Purpose,
+    ) -> Option<Registration> {
+        None
+    }
+
+    /// Starts to read all of `local` from `remote`, or to write it there. False if this link does
+    /// not reach `remote`. The transfer needs no help from the peer's process, and goes on until
+    /// [`Sink::transferred`] or until the link is closed.
+    fn transfer(
+        &mut self,
+        _link: LinkIndex,
+        _direction: Direction,
+        _local: &Registration,
+        _remote: Remote,
+        _token: u32,
+    ) -> bool {
+        false
     }
 
     /// Passes a memory file to a peer on this host, ahead of the next frame. False if the link

@@ -7,6 +7,7 @@ use super::{
     set::{Provider, Providers},
     sockets::Identity,
     tcp::Tcp,
+    verbs,
 };
 use crate::{
     address::Address,
@@ -45,7 +46,7 @@ fn abilities(provider: ProviderName) -> Abilities {
     match provider {
         ProviderName::Loopback => Abilities::empty(),
         ProviderName::Shm => Abilities::LOCAL | Abilities::MAPPED_REGIONS,
-        ProviderName::Tcp => Abilities::LOCAL | Abilities::REMOTE,
+        ProviderName::Tcp | ProviderName::Verbs => Abilities::LOCAL | Abilities::REMOTE,
     }
 }
 
@@ -94,7 +95,9 @@ impl Request {
     fn allowed(&self, provider: ProviderName) -> Result<()> {
         let why = if !self.settings.allows(provider) {
             "TAGWIRE_PROVIDERS leaves it out"
-        } else if self.server.is_some() && provider == ProviderName::Shm {
+        } else if self.server.is_some()
+            && matches!(provider, ProviderName::Shm | ProviderName::Verbs)
+        {
             "a server is reached at its host and port"
         } else {
             return Ok(());
@@ -108,6 +111,7 @@ impl Request {
         let place: Option<SocketAddr> = self.server.as_ref().and_then(Address::place);
         let host = self.allowed(ProviderName::Shm).and_then(|()| local::this_host());
         let bound = self.allowed(ProviderName::Tcp).and_then(|()| Tcp::bind(settings, place));
+        let ports = self.allowed(ProviderName::Verbs).and_then(|()| verbs::Ports::open(settings));
 
         let mut address = self.server.clone().map_or_else(Address::random, Ok)?;
         if let Ok(host) = host {
@@ -116,10 +120,14 @@ impl Request {
         if let Ok(bound) = &bound {
             address = bound.advertise(address);
         }
+        if let Ok(ports) = &ports {
+            address = ports.advertise(address);
+        }
         let me = Arc::new(Identity { address: address.clone(), job_key: self.job_key.clone() });
 
         let loopback = Provider::Loopback(Loopback::new(address.clone()));
         let shm = host.and_then(|host| local::open(me.clone(), host, settings));
+        let verbs = ports.and_then(|ports| ports.serve(me.clone(), settings));
         let tcp = bound.and_then(|bound| {
             let detail = bound.describe();
             Ok((Provider::Tcp(Tcp::new(bound, me, settings)?), detail))
@@ -127,6 +135,7 @@ impl Request {
         let outcomes = [
             (ProviderName::Loopback, Ok((loopback, "this endpoint".into()))),
             (ProviderName::Shm, shm.map(|shm| (shm, "anonymous shared memory".into()))),
+            (ProviderName::Verbs, verbs),
             (ProviderName::Tcp, tcp),
         ];
 

@@ -9,9 +9,13 @@ mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod sockets;
+mod survey;
 mod tcp;
+#[cfg_attr(not(all(feature = "verbs", target_os = "linux")), path = "verbs/absent.rs")]
+mod verbs;
 
 pub use discovery::{Abilities, ProviderInfo, providers};
+pub use survey::{PortState, RdmaPort, RdmaSurvey, rdma_survey};
 pub(crate) use {
     discovery::{Opened, Request},
     set::{Link, Providers},

@@ -10,8 +10,13 @@ use std::{
 use super::shm::Shm;
 #[cfg(feature = "sim")]
 use super::sim::Sim;
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+use super::verbs::Verbs;
 use super::{
-    contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
+    contract::{
+        Body, Costs, Descriptors, Direction, LinkIndex, Purpose, Registration, Remote, Sink, Slot,
+        Transport,
+    },
     loopback::Loopback,
     tcp::Tcp,
 };
@@ -24,6 +29,8 @@ pub(crate) enum Provider {
     Loopback(Loopback),
     #[cfg(target_os = "linux")]
     Shm(Shm),
+    #[cfg(all(feature = "verbs", target_os = "linux"))]
+    Verbs(Verbs),
     Tcp(Tcp),
     #[cfg(feature = "sim")]
     Sim(Sim),
@@ -36,6 +43,8 @@ macro_rules! dispatch {
             Provider::Shm($inner) => $call,
             Provider::Loopback($inner) => $call,
             Provider::Tcp($inner) => $call,
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            Provider::Verbs($inner) => $call,
             #[cfg(feature = "sim")]
             Provider::Sim($inner) => $call,
         }
@@ -48,6 +57,8 @@ impl Provider {
             Self::Loopback(_) => ProviderName::Loopback.as_str(),
             #[cfg(target_os = "linux")]
             Self::Shm(_) => ProviderName::Shm.as_str(),
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            Self::Verbs(_) => ProviderName::Verbs.as_str(),
             Self::Tcp(_) => ProviderName::Tcp.as_str(),
             #[cfg(feature = "sim")]
             Self::Sim(_) => "sim",
@@ -221,6 +232,35 @@ impl Providers {
 
     pub fn descriptors(&self) -> impl Iterator<Item = Descriptors<'_>> {
         self.open.iter().filter_map(|provider| dispatch!(provider, p => p.descriptors()))
+    }
+
+    pub fn has_rdma(&mut self, link: Link) -> bool {
+        dispatch!(self.of(link), p => p.has_rdma(link.index()))
+    }
+
+    /// # Safety
+    /// As for [`Transport::register`].
+    pub unsafe fn register(
+        &mut self,
+        link: Link,
+        start: *mut u8,
+        len: usize,
+        purpose: Purpose,
+    ) -> Option<Registration> {
+        let provider = self.open.get_mut(usize::from(link.provider()))?;
+        // SAFETY: the caller's promise.
+        unsafe { dispatch!(provider, p => p.register(link.index(), start, len, purpose)) }
+    }
+
+    pub fn transfer(
+        &mut self,
+        link: Link,
+        direction: Direction,
+        local: &Registration,
+        remote: Remote,
+        token: u32,
+    ) -> bool {
+        dispatch!(self.of(link), p => p.transfer(link.index(), direction, local, remote, token))
     }
 
     pub fn share(&mut self, link: Link, file: BorrowedFd<'_>) -> bool {

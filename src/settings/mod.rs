@@ -23,19 +23,22 @@ pub enum ProviderName {
     Loopback,
     /// `shm`: shared memory within a host.
     Shm,
+    /// `verbs`: reliable connections on InfiniBand, RoCE or iWARP.
+    Verbs,
     /// `tcp`: TCP sockets.
     Tcp,
 }
 
 impl ProviderName {
     /// Every provider, fastest first.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Tcp];
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Tcp];
 
     /// The name in settings and statistics.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Loopback => "self",
             Self::Shm => "shm",
+            Self::Verbs => "verbs",
             Self::Tcp => "tcp",
         }
     }
@@ -76,6 +79,10 @@ pub struct Settings {
     pub(crate) interfaces: InterfaceFilter,
     /// `None` to let the system choose.
     pub(crate) ports: Option<RangeInclusive<u16>>,
+    /// Empty for all.
+    pub(crate) verbs_devices: Vec<String>,
+    /// Whether librdmacm connects every device, and not only those that need it.
+    pub(crate) rdmacm: bool,
     pub(crate) timeout: Duration,
     pub(crate) join_timeout: Duration,
     pub(crate) unexpected: usize,
@@ -90,7 +97,7 @@ impl Settings {
     pub const TABLE: &[Setting] = &[
         Setting {
             name: "TAGWIRE_PROVIDERS",
-            values: "all, or a comma list of self, shm and tcp",
+            values: "all, or a comma list of self, shm, verbs and tcp",
             default: "all",
             meaning: "The providers to use. Each peer gets the fastest that reaches it; self is \
                       always on.",
@@ -108,8 +115,24 @@ impl Settings {
             name: "TAGWIRE_PORTS",
             values: "any, a port, or a range such as 50000-50100, within 1-65535",
             default: "any",
-            meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one.",
+            meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one, and \
+                      one more with verbs.",
             store: |to, text| parse::ports(text).map(|value| to.ports = value),
+        },
+        Setting {
+            name: "TAGWIRE_VERBS_DEVICES",
+            values: "all, or a comma list of device names (mlx5_0)",
+            default: "all",
+            meaning: "The RDMA devices to use.",
+            store: |to, text| parse::names(text).map(|value| to.verbs_devices = value),
+        },
+        Setting {
+            name: "TAGWIRE_VERBS_CONNECT",
+            values: "auto or rdmacm",
+            default: "auto",
+            meaning: "How verbs connects: through librdmacm only on iWARP, or on every device. \
+                      Peers must agree.",
+            store: |to, text| matches!(text, "auto" | "rdmacm").then(|| to.rdmacm = text != "auto"),
         },
         Setting {
             name: "TAGWIRE_TIMEOUT",
@@ -219,6 +242,8 @@ impl Default for Settings {
             providers: None,
             interfaces: InterfaceFilter::default(),
             ports: None,
+            verbs_devices: Vec::new(),
+            rdmacm: false,
             timeout: Duration::ZERO,
             join_timeout: Duration::ZERO,
             unexpected: 0,

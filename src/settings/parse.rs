@@ -18,6 +18,13 @@ pub(super) fn providers(text: &str) -> Option<Option<Vec<ProviderName>>> {
     (!list.is_empty()).then_some(Some(list))
 }
 
+/// No names stand for all.
+pub(super) fn names(text: &str) -> Option<Vec<String>> {
+    let plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let names = items(text).filter(|_| text != "all");
+    names.map(|name| plain(name).then(|| name.into())).collect()
+}
+
 pub(super) fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
     if text == "any" {
         return Some(None);

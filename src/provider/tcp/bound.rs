@@ -20,14 +20,14 @@ use crate::{
 const TRIES_FOR_ANY_PORT: usize = 100;
 
 pub(crate) struct Bound {
-    pub(super) listeners: Vec<Socket>,
-    pub(super) interfaces: Interfaces,
-    port: u16,
+    pub listeners: Vec<Socket>,
+    pub interfaces: Interfaces,
+    pub port: u16,
     serve: Option<SocketAddr>,
 }
 
 impl Bound {
-    pub(super) fn new(settings: &Settings, serve: Option<SocketAddr>) -> Result<Self> {
+    pub fn new(settings: &Settings, serve: Option<SocketAddr>) -> Result<Self> {
         let interfaces = Interfaces::find(&settings.interfaces)?;
         let (listeners, port) = match serve {
             Some(place) => listen(&[place.ip()], place.port()).map_err(|cause| {

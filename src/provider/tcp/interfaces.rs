@@ -18,14 +18,14 @@ use crate::{
 /// How the interfaces of containers and virtual machines start. They seldom lead to other hosts.
 const BRIDGES: [&str; 8] = ["docker", "br-", "virbr", "cni", "podman", "lxc", "lxd", "kube"];
 
-pub(super) struct Interface {
+pub(crate) struct Interface {
     pub name: String,
     pub net: IpNet,
     /// Whether `TAGWIRE_IFACE` allows it.
     pub chosen: bool,
 }
 
-pub(super) struct Interfaces {
+pub(crate) struct Interfaces {
     /// The most useful first.
     pub all: Vec<Interface>,
     /// Whether `TAGWIRE_IFACE` is set.
@@ -71,8 +71,8 @@ impl Interfaces {
     }
 
     /// Where to look for `to`, the likeliest place first.
-    pub fn candidates(&self, to: &Address) -> Vec<SocketAddr> {
-        let Some(port) = to.tcp_port() else { return Vec::new() };
+    pub fn candidates(&self, to: &Address, port: Option<u16>) -> Vec<SocketAddr> {
+        let Some(port) = port else { return Vec::new() };
         let elsewhere = to.location().is_some_and(|theirs| Some(theirs) != self.location);
         let is_own = |ip: IpAddr| self.all.iter().any(|own| own.net.addr() == ip);
         let mut places: Vec<_> = (to.ips().iter().map(IpNet::addr))
@@ -123,7 +123,11 @@ mod tests {
         let all = own.map(|net| Interface { name: String::new(), net, chosen: true }).collect();
         let here = Interfaces { all, filtered: false, location: Some(1) };
         let to = Address::random().unwrap().with_tcp(location, 9, &nets(theirs));
-        here.candidates(&to).iter().map(|at| at.ip().to_string()).collect::<Vec<_>>().join(" ")
+        here.candidates(&to, Some(9))
+            .iter()
+            .map(|at| at.ip().to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

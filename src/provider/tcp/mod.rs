@@ -14,7 +14,7 @@ mod pool;
 #[cfg(test)]
 mod tests;
 mod watchdog;
-mod wire;
+pub(super) mod wire;
 
 use std::{
     io,
@@ -23,9 +23,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use bound::Bound;
+pub(crate) use {bound::Bound, interfaces::Interfaces};
 
-use self::{interfaces::Interfaces, link::Link, outbox::Outbox, pool::Pool};
+use self::{link::Link, outbox::Outbox, pool::Pool};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Event, Identity, Switchboard},
@@ -155,7 +155,8 @@ impl Transport for Tcp {
 
     fn dial(&mut self, to: &Address, _route: usize, slot: Slot) -> LinkIndex {
         (self.idle_polls, self.direct_polls) = (0, 0);
-        let candidates = self.interfaces.candidates(to).into_iter().map(Into::into).collect();
+        let candidates =
+            self.interfaces.candidates(to, to.tcp_port()).into_iter().map(Into::into).collect();
         self.board.dial(candidates, to, slot)
     }
 

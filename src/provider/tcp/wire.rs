@@ -2,10 +2,10 @@
 
 use crate::frame::Header;
 
-pub(super) const PREFIX: usize = size_of::<Header>() + size_of::<u32>();
+pub(crate) const PREFIX: usize = size_of::<Header>() + size_of::<u32>();
 
 #[inline]
-pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
+pub(crate) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
     let mut prefix = [0; PREFIX];
     prefix[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(header));
     prefix[size_of::<Header>()..].copy_from_slice(&(len as u32).to_le_bytes());
@@ -13,7 +13,7 @@ pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
 }
 
 #[inline]
-pub(super) fn decode(prefix: &[u8; PREFIX]) -> (Header, usize) {
+pub(crate) fn decode(prefix: &[u8; PREFIX]) -> (Header, usize) {
     let (header, len) = prefix.split_at(size_of::<Header>());
     (bytemuck::pod_read_unaligned(header), bytemuck::pod_read_unaligned::<u32>(len) as usize)
 }

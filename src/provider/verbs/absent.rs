@@ -1,0 +1,34 @@
+//! Stands in for the `verbs` providers in a build without them.
+
+use std::sync::Arc;
+
+use super::{set::Provider, sockets::Identity, survey::RdmaSurvey};
+use crate::{
+    address::Address,
+    error::{Error, ErrorKind, Result},
+    settings::Settings,
+};
+
+fn absent<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, "it needs Linux and the cargo feature `verbs`"))
+}
+
+pub(crate) enum Ports {}
+
+impl Ports {
+    pub fn open(_settings: &Settings) -> Result<Self> {
+        absent()
+    }
+
+    pub fn advertise(&self, _address: Address) -> Address {
+        match *self {}
+    }
+
+    pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(Provider, String)> {
+        match self {}
+    }
+}
+
+pub(super) fn survey(_settings: &Settings) -> RdmaSurvey {
+    RdmaSurvey { built: false, hardware: false, library: absent(), ports: absent() }
+}
