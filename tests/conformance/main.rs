@@ -26,6 +26,7 @@ mod ordering;
 mod probing;
 mod processes;
 mod progress;
+mod rdma;
 mod rma;
 mod rma_order;
 mod simulation;

@@ -59,7 +59,12 @@ impl Child {
 
     /// `command` ends with the path of this binary.
     pub fn start_with(mut command: Command, argument: impl Display) -> Self {
-        command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+        command.args([
+            thread::current().name().unwrap(),
+            "--exact",
+            "--include-ignored",
+            "--nocapture",
+        ]);
         command.env(ARGUMENT, argument.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);

@@ -22,6 +22,10 @@ pub enum Fabric {
     /// The first node has only tcp, and the others have shm too.
     Mixed,
     Sim,
+    /// These need the devices of tests/rdma/vm.
+    Verbs,
+    Rdmacm,
+    VerbsRails,
 }
 
 impl Fabric {
@@ -61,7 +65,23 @@ impl Fabric {
             (Self::Tcp, _) | (Self::Mixed, 0) => "tcp",
             (Self::Mixed, _) => "shm,tcp",
             (Self::Sim, _) => "sim",
+            (Self::Verbs | Self::Rdmacm | Self::VerbsRails, _) => "verbs",
         }
+    }
+
+    /// What its endpoints need beyond their providers.
+    fn rdma_settings(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Verbs => &[("TAGWIRE_IFACE", "rail0")],
+            Self::Rdmacm => &[("TAGWIRE_IFACE", "rail1"), ("TAGWIRE_VERBS_CONNECT", "rdmacm")],
+            Self::VerbsRails => &[("TAGWIRE_IFACE", "rail*")],
+            _ => &[],
+        }
+    }
+
+    /// Whether long transfers move by RDMA reads and writes.
+    pub fn has_rdma(self) -> bool {
+        self.providers(0) == "verbs"
     }
 }
 
@@ -114,7 +134,7 @@ impl World {
         let host = self.network.host();
         let builder = match self.fabric {
             Fabric::Sim => builder("self", extra).simulated(host.clone()),
-            fabric => builder(fabric.providers(index), extra),
+            fabric => builder(fabric.providers(index), &[fabric.rdma_settings(), extra].concat()),
         };
         let endpoint = configure(builder).build().unwrap();
         let (paused, entries, ended) = Default::default();
@@ -197,6 +217,6 @@ pub fn builder(providers: &str, extra: &[(&str, &str)]) -> Builder {
 impl Fabric {
     /// A builder for an endpoint outside any world.
     pub fn builder(self) -> Builder {
-        builder(self.providers(1), &[])
+        builder(self.providers(1), self.rdma_settings())
     }
 }

@@ -39,7 +39,8 @@ pub const LARGE: usize = (2 << 20) + 3;
 pub const SIZES: [usize; 7] = [0, 8, 300, 4096, 9_001, 70_001, LARGE];
 
 macro_rules! instantiate {
-    ($(#[$doc:meta])* fn $name:ident $parameters:tt $body:block $($test:ident: $fabric:ident),*) => {
+    ($(#[$doc:meta])* fn $name:ident $parameters:tt $body:block
+     $($test:ident: $fabric:ident),* $(; $($rdma_test:ident: $rdma:ident),*)?) => {
         $(#[$doc])*
         fn $name $parameters $body
 
@@ -52,33 +53,51 @@ macro_rules! instantiate {
                     under_deadline(path, || super::$name(Fabric::$fabric));
                 }
             )*
+            $($(
+                #[test]
+                #[ignore = "tests/rdma runs it, on Soft-RoCE"]
+                fn $rdma_test() {
+                    let path = concat!(module_path!(), "::", stringify!($rdma_test));
+                    under_deadline(path, || super::$name(Fabric::$rdma));
+                }
+            )*)?
         }
+    };
+}
+
+macro_rules! with_rdma {
+    ($($test:tt)*) => {
+        instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails);
     };
 }
 
 macro_rules! everywhere {
     ($($test:tt)*) => {
-        instantiate!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim);
+        with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim);
     };
 }
 
 /// For tests that need distinct endpoints.
 macro_rules! between_endpoints {
-    ($($test:tt)*) => { instantiate!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim); };
 }
 
 /// For tests that need threads, descriptors or real time.
 macro_rules! in_real_time {
-    ($($test:tt)*) => { instantiate!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed); };
+    ($($test:tt)*) => { with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed); };
 }
 
 /// For tests that need both.
 macro_rules! over_real_links {
-    ($($test:tt)*) => { instantiate!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed); };
 }
 
 macro_rules! between_processes {
-    ($($test:tt)*) => { instantiate!($($test)* shm: Shm, tcp: Tcp); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp); };
+}
+
+macro_rules! over_rdma {
+    ($($test:tt)*) => { instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm); };
 }
 
 macro_rules! over_tcp {
