@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from launch import ON_LOOPBACK, PROVIDERS, ROOT, Outcome, Tagwire, Words, crowd, finish, run, start
-from torch_store import serve_store
 from suites import CACHE, cached
+from torch_store import serve_store
 
 Built = dict[str, Path]
 RING = "the token visited [0, 1, 2]; 3 of 3 ranks are on this host\n"

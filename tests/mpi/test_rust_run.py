@@ -133,6 +133,8 @@ def test_perf_measures_everything(tagwire: Tagwire, provider: str) -> None:
 
 def test_perf_prints_one_table_under_a_launcher(tagwire: Tagwire) -> None:
     perf = ["perf", "Latency", "--sizes", "1K", "--mode", "async", "--time", "1"]
-    heading, row = tagwire.run(["run", "-n", 3, tagwire.path, *perf]).succeeded().stdout.splitlines()
+    heading, row = (
+        tagwire.run(["run", "-n", 3, tagwire.path, *perf]).succeeded().stdout.splitlines()
+    )
     assert heading.split()[:4] == ["test", "mode", "via", "bytes"]
     assert row.split()[:4] == ["latency", "async", "shm", "1024"]
