@@ -12,6 +12,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | Send and receive among the ranks of a job | [`join`], [`Group`] |
+//! | Reduce, broadcast and gather | [`Group::all_reduce`], [`Collective`] |
 //! | Overlap transfers with work | [`Group::scope`] |
 //! | Use `async` | [`Transfer`] |
 //! | Put, get and update other ranks' memory | [`Window`] |
@@ -22,6 +23,7 @@ mod address;
 pub mod atomic;
 mod barrier;
 mod buffer;
+pub mod collective;
 mod completion;
 mod dispatch;
 mod endpoint;
@@ -43,6 +45,7 @@ mod testing;
 
 pub use address::Address;
 pub use buffer::{Buffer, Cursor, Segment};
+pub use collective::Reduction;
 pub use completion::{Completion, Events, Kind, Source, Stranger, Unit};
 pub use dispatch::{Failed, Payload, Request, Scope, Transfer};
 pub use endpoint::{Builder, Claim, Counter, Endpoint, Region, Traffic};
@@ -51,7 +54,8 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "mpi")]
 pub use group::join_mpi;
 pub use group::{
-    Any, Contact, Group, Incoming, Port, Select, Status, Window, join, join_by, join_with,
+    Any, Collective, Contact, Group, Incoming, Port, Select, Status, Window, join, join_by,
+    join_with,
 };
 pub use operation::{
     Access, Filter, Flags, Key, Level, Options, Peer, Posted, Probed, Received, RecvId, Target,

@@ -54,3 +54,12 @@ impl<F: Float> Number for Soft<F> {
         Self::new(F::from_u128(truth.into()).value)
     }
 }
+
+/// The quotient of a 16-byte long double, given as its bits.
+pub(super) fn divide_long_double(bits: u128, by: u32) -> u128 {
+    #[cfg(not(target_arch = "x86_64"))]
+    use rustc_apfloat::ieee::Quad as Format;
+    #[cfg(target_arch = "x86_64")]
+    use rustc_apfloat::ieee::X87DoubleExtended as Format;
+    (Soft::<Format>(bits, PhantomData).value() / Format::from_u128(by.into()).value).value.to_bits()
+}

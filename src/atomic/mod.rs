@@ -11,6 +11,7 @@
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 
+mod average;
 mod element;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
@@ -25,6 +26,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use average::{divide, narrow_integers, widen_integers};
 pub use element::Element;
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

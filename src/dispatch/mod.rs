@@ -4,6 +4,7 @@
 //! scope [`Slot`], a future's task, or an operation of several steps. That is sound because the
 //! endpoint never leaves this crate's safe layer, so nobody else can post to it or read from it.
 
+mod collective;
 mod operation;
 mod parking;
 mod parts;
@@ -14,6 +15,7 @@ mod transfer;
 
 use std::{mem, ops::Deref, process, ptr, sync::Arc, time::Duration};
 
+pub(crate) use self::collective::{Collect, Driver};
 pub(crate) use self::operation::{Atomic, Flush, Get, Operation, Put, Recv, Send, Started};
 use self::{parking::Parking, slot::Slot};
 pub use self::{
@@ -40,6 +42,7 @@ fn context_of<T>(waiter: *const T) -> u64 {
 pub(crate) struct Dispatcher {
     endpoint: Endpoint,
     parking: Parking,
+    unattended: collective::Unattended,
 }
 
 /// Keeps a dispatcher's endpoint open. The endpoint holds the dispatcher too, as a waker, and that
@@ -49,7 +52,11 @@ pub(crate) struct Open(Arc<Dispatcher>);
 impl Open {
     /// Takes over an endpoint that nothing has been posted to and that has no other handle.
     pub fn new(endpoint: Endpoint, crowded: bool) -> Arc<Self> {
-        Arc::new(Self(Arc::new(Dispatcher { endpoint, parking: Parking::new(crowded) })))
+        Arc::new(Self(Arc::new(Dispatcher {
+            endpoint,
+            parking: Parking::new(crowded),
+            unattended: Default::default(),
+        })))
     }
 }
 
@@ -66,6 +73,7 @@ impl Drop for Open {
     fn drop(&mut self) {
         self.endpoint.close();
         self.parking.release_all();
+        self.unattended.lock().clear();
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) enum Stop {
     Cancel(RecvId),
     /// Only by giving up on the peer.
     Abort(Peer),
+    /// Only by failing the collective calls of the group whose driver has this context.
+    GiveUp(u64),
     Never,
 }
 

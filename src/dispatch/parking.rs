@@ -29,7 +29,7 @@ pub(super) struct Parking {
     orphans: Mutex<HashMap<u64, Orphan>>,
     /// The last future to wait did not wait long.
     brisk: AtomicBool,
-    crowded: bool,
+    pub crowded: bool,
 }
 
 #[derive(Default)]

@@ -13,7 +13,8 @@ use std::{
 };
 
 use super::{
-    AbortOnUnwind, Dispatcher, Operation, SUCCESS, Slot, Started, context_of, operation::Stop,
+    AbortOnUnwind, Dispatcher, Driver, Operation, SUCCESS, Slot, Started, context_of,
+    operation::Stop,
 };
 use crate::{Buffer, Completion, Error, ErrorKind, Result};
 
@@ -205,6 +206,8 @@ impl Ledger<'_> {
         let stop = |stop| match stop {
             Stop::Cancel(id) => endpoint.cancel(id),
             Stop::Abort(peer) => drop(endpoint.abort(peer)),
+            // SAFETY: the scope borrows the group.
+            Stop::GiveUp(driver) => unsafe { Driver::cancel(driver, self.dispatcher) },
             Stop::Never => {}
         };
         slots.pending().for_each(stop);

@@ -155,7 +155,12 @@ impl Endpoint {
 
     /// Ends a receive as `Cancelled`, unless it has matched. Either way it gets one entry.
     pub fn cancel(&self, id: RecvId) {
-        self.engine(|engine| engine.cancel(id));
+        self.withdraw(id);
+    }
+
+    /// Cancels a receive, and returns whether that came in time.
+    pub(crate) fn withdraw(&self, id: RecvId) -> bool {
+        self.engine(|engine| engine.cancel(id))
     }
 
     /// Describes the message that a receive with this filter would take now. Drives no progress.

@@ -20,7 +20,7 @@ pub struct Region {
     start: *mut u8,
     len: usize,
     /// Keeps allocated memory mapped even if the endpoint closes first.
-    _mapping: Option<Arc<Mapping>>,
+    mapping: Option<Arc<Mapping>>,
 }
 
 // SAFETY: the pointer is only handed out, never followed.
@@ -47,6 +47,11 @@ impl Region {
     /// The first byte. Peers may write at any time, so never make a reference from it.
     pub fn as_ptr(&self) -> *mut u8 {
         self.start
+    }
+
+    /// An allocated region's memory, which outlives the region.
+    pub(crate) fn mapping(&self) -> Option<Arc<Mapping>> {
+        self.mapping.clone()
     }
 }
 
@@ -83,7 +88,7 @@ impl Endpoint {
     ) -> Result<Region> {
         // SAFETY: the caller's promise.
         let key = self.engine(|engine| unsafe { engine.register(start, len, access, key) })?;
-        Ok(Region { endpoint: self.clone(), key, start, len, _mapping: None })
+        Ok(Region { endpoint: self.clone(), key, start, len, mapping: None })
     }
 
     /// Makes a zeroed, page-aligned region that peers on this host map, after which they access it
@@ -100,8 +105,13 @@ impl Endpoint {
             key,
             start: mapping.start(),
             len,
-            _mapping: Some(mapping),
+            mapping: Some(mapping),
         })
+    }
+
+    /// Takes a peer's allocated region out of the endpoint's hands, if it is mapped here by now.
+    pub(crate) fn take_mapping(&self, peer: Peer, key: Key) -> Option<Arc<Mapping>> {
+        self.engine(|engine| engine.take_mapping(peer, key)).map(Arc::new)
     }
 
     /// Writes to a peer's region. It ends once the bytes are visible there, or with `Access` and

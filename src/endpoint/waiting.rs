@@ -169,6 +169,13 @@ impl Endpoint {
         quiet
     }
 
+    /// As [`Self::notify`], but the progress thread steps in only if the application stays away.
+    pub(crate) fn notify_lazily(&self, waker: &Waker) -> bool {
+        let quiet = self.enlist(waker, false);
+        self.engine(|engine| engine.stir());
+        quiet
+    }
+
     fn wait_descriptor(&self) -> Result<&Arc<Descriptor>> {
         let made = self.0.descriptor.get_or_init(|| {
             let (writer, reader) =

@@ -245,11 +245,13 @@ impl Engine {
         Ok(self.state.post(FORMAT, pattern, recv))
     }
 
-    pub fn cancel(&mut self, id: RecvId) {
+    pub fn cancel(&mut self, id: RecvId) -> bool {
         let recv = self.state.queues(id.format).posted.get_mut(id.index);
-        if recv.is_some_and(|recv| recv.serial == id.serial) {
+        let unmatched = recv.is_some_and(|recv| recv.serial == id.serial);
+        if unmatched {
             self.state.withdraw(id.format, id.index, ErrorKind::Cancelled);
         }
+        unmatched
     }
 
     fn find_unexpected(&mut self, filter: &Filter) -> Result<Option<u32>> {

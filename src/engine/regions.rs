@@ -49,12 +49,17 @@ impl Mapping {
         self.0.as_mut_ptr().wrapping_add(PREFACE_LEN)
     }
 
+    /// The bytes that are mapped from [`Self::start`] on.
+    pub fn capacity(&self) -> usize {
+        self.0.len() - PREFACE_LEN
+    }
+
     /// The address of a range, if its owner lets it be accessed directly.
     #[inline]
     pub fn direct(&self, offset: u64, len: usize, needs: Access) -> Option<*mut u8> {
         let preface = self.preface();
         let access = Access::from_bits_retain(preface.access.load(Ordering::Relaxed));
-        let whole = (preface.len.load(Ordering::Relaxed) as usize).min(self.0.len() - PREFACE_LEN);
+        let whole = (preface.len.load(Ordering::Relaxed) as usize).min(self.capacity());
         (preface.direct.load(Ordering::Acquire)
             && access.contains(needs)
             && fits(offset, len, whole))

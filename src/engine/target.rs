@@ -5,7 +5,7 @@ use std::{os::fd::AsFd, slice};
 use super::{
     initiator::rights,
     records::{Destination, Inbound, Outbound, Place, Role},
-    regions::Allocation,
+    regions::{Allocation, Mapping},
     state::{Engine, State},
     wire::{self, Checked, Violation, require},
 };
@@ -16,7 +16,7 @@ use crate::{
     error::{ErrorKind, Result},
     frame::{Header, MIN_BODY},
     limits::{MAX_ATOMIC_BYTES, MAX_MESSAGE, MAX_PENDING},
-    operation::{Access, Flags, Key, Options},
+    operation::{Access, Flags, Key, Options, Peer},
     provider::contract::Slot,
 };
 
@@ -180,6 +180,11 @@ impl Engine {
             self.state.tell(slot, &wire::header(wire::UNMAP, 0, key.0, 0));
         }
         self.await_rdma_in(key);
+    }
+
+    pub fn take_mapping(&mut self, peer: Peer, key: Key) -> Option<Mapping> {
+        self.trade_files();
+        self.state.regions.mapped.remove(&(self.state.table.slot(peer)?, key))
     }
 
     /// Passes allocated regions' files to peers on the host, and maps those passed here.

@@ -108,5 +108,12 @@ fn open(
     };
     let members = roster.values().iter().zip(roster.hosts()).map(member).collect::<Result<_>>()?;
     let dispatcher = Open::new(endpoint, roster.is_crowded());
-    Ok(Group { dispatcher, members, rank, id: 0, next_id: Arc::new(AtomicU64::new(1)) })
+    Ok(Group {
+        dispatcher,
+        members,
+        rank,
+        id: 0,
+        next_id: Arc::new(AtomicU64::new(1)),
+        driver: Arc::default(),
+    })
 }

@@ -1,8 +1,9 @@
 //! The safe API: the ranks of a job, their messages and their windows.
 
 mod atomics;
+mod collective;
+mod collectives;
 mod contacts;
-mod gather;
 mod growing;
 mod join;
 mod messages;
@@ -21,6 +22,7 @@ use std::{
 #[cfg(feature = "mpi")]
 pub use self::join::join_mpi;
 pub use self::{
+    collective::Collective,
     contacts::Contact,
     join::{join, join_by, join_with},
     messages::Status,
@@ -29,7 +31,10 @@ pub use self::{
     select::{Any, Select},
     window::Window,
 };
-use crate::{Error, Peer, Result, Traffic, dispatch::Open};
+use crate::{
+    Error, Peer, Result, Traffic,
+    dispatch::{Driver, Open},
+};
 
 /// Ranks that exchange messages, like an MPI communicator. [`join`] gives the whole job.
 ///
@@ -61,6 +66,7 @@ pub struct Group {
     id: u32,
     /// The lowest group id that this process has not used.
     next_id: Arc<AtomicU64>,
+    driver: Arc<Driver>,
 }
 
 #[derive(Clone, Copy)]

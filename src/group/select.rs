@@ -54,9 +54,6 @@ pub(super) fn tagged(tag: impl Select<u64>) -> Filter {
     }
 }
 
-/// The safe API keeps the CCL format for itself, out of the reach of the user's receives.
-pub(super) const GATHER: Tag = Tag::ccl(0);
-
 /// Fails when `peer` is lost: it is a receive for a tag that is never sent.
 pub(super) fn watch(dispatcher: &Arc<Open>, peer: Peer) -> Transfer<()> {
     let recv = Recv(Filter::new(Tag::ccl(u64::MAX)).from(peer), Buffer::EMPTY);

@@ -18,7 +18,7 @@ impl Group {
     pub fn split(&self, color: usize, key: usize) -> Result<Self> {
         // Ids are never reused, so a late message cannot turn up in a newer group.
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let all = self.gather([color as u64, key as u64, id])?;
+        let all = self.everyones([color as u64, key as u64, id])?;
         if let Some(rank) = all.iter().position(|&[.., id]| id > u64::from(MAX_GROUP)) {
             let message = format!("rank {rank} has made {MAX_GROUP} groups, the most it can");
             return Err(Error::new(ErrorKind::TooLarge, message));
@@ -32,6 +32,7 @@ impl Group {
             rank: ranks.iter().take_while(|&&rank| rank != self.rank).count(),
             id: id as u32,
             next_id: Arc::clone(&self.next_id),
+            driver: Arc::default(),
         })
     }
 

@@ -59,7 +59,7 @@ impl Group {
                 self.dispatcher.endpoint().allocate(bytes, Access::READ | Access::WRITE)
             });
         let [key, len] = region.as_ref().map_or([0, FAILED], |region| [region.key().0, len as u64]);
-        let all = self.gather([key, len, size as u64])?;
+        let all = self.everyones([key, len, size as u64])?;
         let region = region?;
         if let Some(rank) = all.iter().position(|part| part[1] == FAILED) {
             let message = format!("rank {rank} could not allocate its part of a window");

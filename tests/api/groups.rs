@@ -78,6 +78,7 @@ fn ranks_in_different_collectives_are_told() {
     job(2, |world| {
         let outcome = if world.rank() == 0 { world.barrier() } else { world.duplicate().map(drop) };
         assert_eq!(kind(outcome), ErrorKind::Invalid);
-        world.barrier()
+        assert_eq!(kind(world.barrier()), ErrorKind::Invalid);
+        Ok(())
     });
 }

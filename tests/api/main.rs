@@ -2,6 +2,7 @@
 //!
 //! tests/mpi/test_rust_*.py run real processes under the launchers, and `leaks` under valgrind.
 
+mod collectives;
 mod futures;
 mod groups;
 mod job;

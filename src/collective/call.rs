@@ -1,0 +1,215 @@
+//! A collective call, as raw memory.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Reducer;
+use crate::{Error, Result, Segment};
+
+/// A block of bytes for each rank.
+#[derive(Clone, Debug)]
+pub struct Blocks(Shape);
+
+#[derive(Clone, Debug)]
+enum Shape {
+    /// The first block. The others follow it.
+    Even(Segment),
+    Listed(SmallVec<[Segment; 8]>),
+}
+
+impl Blocks {
+    /// In place of the blocks that only the root has.
+    pub const NONE: Self = Self::even(std::ptr::null_mut(), 0);
+
+    /// Blocks of `each` bytes, one after another.
+    #[inline]
+    pub const fn even(start: *mut u8, each: usize) -> Self {
+        Self(Shape::Even(Segment { start, len: each }))
+    }
+
+    /// Blocks of these lengths, one after another.
+    pub fn packed(mut start: *mut u8, lens: impl IntoIterator<Item = usize>) -> Self {
+        Self::listed(lens.into_iter().map(|len| {
+            let next = start.wrapping_add(len);
+            Segment { start: std::mem::replace(&mut start, next), len }
+        }))
+    }
+
+    /// Blocks that lie anywhere.
+    pub fn listed(blocks: impl IntoIterator<Item = Segment>) -> Self {
+        Self(Shape::Listed(blocks.into_iter().collect()))
+    }
+
+    /// The block of `rank`.
+    ///
+    /// # Panics
+    /// If the blocks were listed, and this one was not.
+    #[inline]
+    pub fn get(&self, rank: usize) -> Segment {
+        match &self.0 {
+            Shape::Even(first) => Segment::at(first.start, rank * first.len, first.len),
+            Shape::Listed(blocks) => blocks[rank],
+        }
+    }
+
+    pub(super) fn even_len(&self) -> Option<usize> {
+        match self.0 {
+            Shape::Even(first) => Some(first.len),
+            Shape::Listed(_) => None,
+        }
+    }
+
+    pub(super) fn total(&self, ranks: usize) -> usize {
+        match &self.0 {
+            Shape::Even(first) => ranks * first.len,
+            Shape::Listed(blocks) => blocks.iter().map(|block| block.len).sum(),
+        }
+    }
+
+    fn check(&self, ranks: usize) -> Result<()> {
+        match &self.0 {
+            Shape::Listed(blocks) if blocks.len() != ranks => Err(Error::invalid(format!(
+                "there are {} counts for {ranks} ranks; give one for each",
+                blocks.len()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Segment {
+    pub(super) const EMPTY: Self = Self { start: std::ptr::null_mut(), len: 0 };
+
+    #[inline]
+    pub(super) fn at(base: *mut u8, offset: usize, len: usize) -> Self {
+        Self { start: base.wrapping_add(offset), len }
+    }
+
+    /// What there is of the `most` bytes from `offset` on.
+    #[inline]
+    pub(super) fn piece(self, offset: usize, most: usize) -> Self {
+        Self::at(self.start, offset, self.len.saturating_sub(offset).min(most))
+    }
+
+    #[inline]
+    pub(super) fn part(self, range: &Range<usize>) -> Self {
+        self.piece(range.start, range.len())
+    }
+}
+
+/// One rank's part in a collective operation. Inputs are only read.
+///
+/// An output either lies apart from the input or is exactly in place: the same bytes as the input,
+/// or as this rank's block of it.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the variants describe their fields")]
+pub enum Call {
+    /// Ends once every rank has made the call.
+    Barrier,
+    /// Copies the root's `data` to all.
+    Broadcast { root: usize, data: Segment },
+    /// Combines all inputs into the root's `output`, which is as long. Others have none.
+    Reduce { root: usize, reducer: Reducer, input: Segment, output: *mut u8 },
+    /// Combines all inputs into every `output`, which is as long.
+    AllReduce { reducer: Reducer, input: Segment, output: *mut u8 },
+    /// Combines block `r` of all inputs into rank `r`'s `output`. The blocks follow one another.
+    ReduceScatter { reducer: Reducer, input: Blocks, output: *mut u8 },
+    /// Copies rank `r`'s `input` to block `r` of every `output`.
+    AllGather { input: Segment, output: Blocks },
+    /// Copies block `s` of rank `r`'s `input` to block `r` of rank `s`'s `output`. Either all ranks
+    /// give [even](Blocks::even) blocks, or none does.
+    AllToAll { input: Blocks, output: Blocks },
+    /// Copies rank `r`'s `input` to block `r` of the root's `output`.
+    Gather { root: usize, input: Segment, output: Blocks },
+    /// Copies block `r` of the root's `input` to rank `r`'s `output`.
+    Scatter { root: usize, input: Blocks, output: Segment },
+}
+
+// SAFETY: a call is inert; whoever starts one vouches for its memory on every thread.
+unsafe impl Send for Call {}
+
+impl Call {
+    /// Checks what one rank can check alone.
+    #[inline]
+    pub(super) fn check(&self, rank: usize, ranks: usize) -> Result<()> {
+        let own = |blocks: &Blocks, len: usize| {
+            blocks.check(ranks)?;
+            match blocks.get(rank).len {
+                own if own == len => Ok(()),
+                own => Err(Error::invalid(format!(
+                    "rank {rank}'s own block is given as both {len} and {own} bytes"
+                ))),
+            }
+        };
+        match *self {
+            Self::Broadcast { root, .. }
+            | Self::Reduce { root, .. }
+            | Self::Gather { root, .. }
+            | Self::Scatter { root, .. }
+                if root >= ranks =>
+            {
+                Err(Error::invalid(format!("there is no rank {root} in a group of {ranks}")))
+            }
+            Self::Reduce { reducer, input, .. } | Self::AllReduce { reducer, input, .. } => {
+                whole_elements(reducer, input.len)
+            }
+            Self::ReduceScatter { reducer, ref input, .. } => {
+                input.check(ranks)?;
+                let mut next = input.get(0).start;
+                (0..ranks).map(|rank| input.get(rank)).try_for_each(|block| {
+                    if std::mem::replace(&mut next, block.start.wrapping_add(block.len))
+                        != block.start
+                    {
+                        return Err(Error::invalid("a reduce-scatter takes blocks without gaps"));
+                    }
+                    whole_elements(reducer, block.len)
+                })
+            }
+            Self::AllGather { input, ref output } => own(output, input.len),
+            Self::AllToAll { ref input, ref output } => {
+                input.check(ranks).and_then(|()| own(output, input.get(rank).len))
+            }
+            Self::Gather { root, input, ref output } if root == rank => own(output, input.len),
+            Self::Scatter { root, ref input, output } if root == rank => own(input, output.len),
+            _ => Ok(()),
+        }
+    }
+
+    /// What all ranks know of the call: a digest of it, and its size in bytes.
+    #[inline]
+    pub(super) fn common(&self, ranks: usize) -> (u64, usize) {
+        let code =
+            |reducer: Reducer| (reducer.ty as usize) << 4 | (reducer.reduction as usize) << 9;
+        let mix = |digest: u64, value: usize| {
+            (digest.rotate_left(29) ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        };
+        let lens = |blocks: &Blocks| {
+            (0..ranks).fold(0, |digest, rank| mix(digest, blocks.get(rank).len)) as usize
+        };
+        let (kind, detail, bytes) = match *self {
+            Self::Barrier => (0, 0, 0),
+            Self::Broadcast { root, data } => (1, root, data.len),
+            Self::Reduce { root, reducer, input, .. } => (2 | code(reducer), root, input.len),
+            Self::AllReduce { reducer, input, .. } => (3 | code(reducer), 0, input.len),
+            Self::ReduceScatter { reducer, ref input, .. } => {
+                (4 | code(reducer), lens(input), input.total(ranks))
+            }
+            Self::AllGather { ref output, .. } => (5, lens(output), output.total(ranks)),
+            Self::AllToAll { ref input, .. } => (6, 0, ranks * input.even_len().unwrap_or(0)),
+            Self::Gather { root, .. } => (7, root, 0),
+            Self::Scatter { root, .. } => (8, root, 0),
+        };
+        (mix(mix(mix(0, kind), detail), bytes) >> 1, bytes)
+    }
+}
+
+#[inline]
+fn whole_elements(reducer: Reducer, len: usize) -> Result<()> {
+    // Sizes are powers of two.
+    if len & (reducer.ty.size() - 1) != 0 {
+        let ty = reducer.ty;
+        return Err(Error::invalid(format!("{len} bytes is not a whole number of {ty:?}")));
+    }
+    Ok(())
+}

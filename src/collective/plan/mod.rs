@@ -1,0 +1,232 @@
+//! From a call to its steps.
+//!
+//! Every algorithm here returns with nothing pending, and posts to each peer in the order that the
+//! peer posts to it.
+
+mod movement;
+mod on_board;
+mod reduction;
+
+use std::ops::Range;
+
+use self::reduction::{Job, Share};
+use super::{
+    Call, Reducer,
+    arithmetic::Fold,
+    board::{LINE, Layout},
+    topology::Topology,
+};
+use crate::Segment;
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Send(u32, Segment),
+    Recv(u32, Segment),
+    /// Waits for the sends and receives so far.
+    Wait,
+    /// Waits for the ranks on this host, at the board.
+    Meet,
+    Copy(Segment, *mut u8),
+    Fold(Fold),
+    Widen(Reducer, Segment, *mut u8),
+    Finish(Reducer, *mut u8, Segment),
+    /// The leader makes a board, and notes its key.
+    OpenBoard(*mut u64),
+    /// Reads the leader's board, which makes the leader pass it here.
+    VisitBoard(*mut u64),
+    /// Notes whether the board has come.
+    TakeBoard(*mut u64),
+    /// Keeps the board if it has come to all.
+    SettleBoard(*mut u64),
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "reached by pointer")] [u8; LINE]);
+
+/// Steps, and the memory that they work in. It is reused from call to call.
+#[derive(Default)]
+pub(super) struct Program {
+    pub steps: Vec<Step>,
+    scratch: Vec<Line>,
+    offsets: Vec<usize>,
+}
+
+/// What a team keeps of its scratch memory and its steps between calls.
+const KEPT_BYTES: usize = 16 << 20;
+
+/// What a plan depends on besides the call.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub topology: &'a Topology,
+    /// With its latest turn.
+    pub board: Option<(Layout, u64)>,
+    /// Calls with a root end with a barrier, so that every rank hears of a failure.
+    pub confirms: bool,
+}
+
+impl Program {
+    #[inline]
+    pub fn plan(&mut self, setting: Setting<'_>, call: &Call) {
+        self.write(setting, |plan| plan.call(call));
+    }
+
+    pub fn plan_board(&mut self, setting: Setting<'_>) {
+        self.write(setting, |plan| plan.set_up_board());
+    }
+
+    /// Steps point into the scratch memory, so they are written again if it has to grow.
+    #[inline]
+    fn write(&mut self, setting: Setting<'_>, algorithm: impl Fn(&mut Plan<'_>)) {
+        loop {
+            self.steps.clear();
+            let Setting { topology, board, confirms } = setting;
+            let (steps, offsets) = (&mut self.steps, &mut self.offsets);
+            let scratch = self.scratch.as_mut_ptr().cast();
+            let mut plan =
+                Plan { topology, board, confirms, steps, offsets, scratch, used: 0, needed: 0 };
+            algorithm(&mut plan);
+            let lines = plan.needed / LINE;
+            if lines <= self.scratch.len() {
+                return;
+            }
+            self.scratch = vec![Line([0; LINE]); lines];
+        }
+    }
+
+    #[inline]
+    pub fn trim(&mut self) {
+        if self.scratch.len() * LINE + self.steps.capacity() * size_of::<Step>() > KEPT_BYTES {
+            *self = Self::default();
+        }
+    }
+}
+
+struct Plan<'a> {
+    topology: &'a Topology,
+    board: Option<(Layout, u64)>,
+    confirms: bool,
+    steps: &'a mut Vec<Step>,
+    offsets: &'a mut Vec<usize>,
+    scratch: *mut u8,
+    used: usize,
+    needed: usize,
+}
+
+/// Where each piece of `len` bytes starts. Even no bytes make one piece, as a message must go.
+#[inline]
+fn pieces(len: usize, piece: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(0), move |at| Some(at + piece).filter(|&next| next < len))
+}
+
+/// What there is of the `most` bytes from `offset` on in `range`.
+#[inline]
+fn within(range: &Range<usize>, offset: usize, most: usize) -> Range<usize> {
+    let start = (range.start + offset).min(range.end);
+    start..(start + most).min(range.end)
+}
+
+impl Plan<'_> {
+    #[inline]
+    fn call(&mut self, call: &Call) {
+        let (rank, ranks) = (self.topology.rank, self.topology.size());
+        match *call {
+            Call::Barrier => self.barrier(),
+            Call::AllReduce { reducer, input, output } => {
+                self.reduce(Job { reducer, input, output }, Share::All)
+            }
+            Call::Reduce { root, reducer, input, output } => {
+                self.reduce(Job { reducer, input, output }, Share::Root(root));
+                self.confirm(self.is_all_on_board());
+            }
+            Call::ReduceScatter { reducer, input: ref blocks, output } => {
+                let input = Segment { start: blocks.get(0).start, len: blocks.total(ranks) };
+                let part = |rank| {
+                    let block = blocks.get(rank);
+                    let start = block.start.addr() - input.start.addr();
+                    start..start + block.len
+                };
+                let output = output.wrapping_sub(part(rank).start);
+                self.reduce(Job { reducer, input, output }, Share::Parts(&part));
+            }
+            Call::Broadcast { root, data } => {
+                self.broadcast(root, data);
+                self.confirm(self.is_all_on_board());
+            }
+            Call::AllGather { input, ref output } => self.all_gather(input, output),
+            Call::AllToAll { ref input, ref output } => self.all_to_all(input, output),
+            Call::Gather { root, input, ref output } => {
+                self.gather(root, input, output);
+                self.confirm(false);
+            }
+            Call::Scatter { root, ref input, output } => {
+                self.scatter(root, input, output);
+                self.confirm(false);
+            }
+        }
+    }
+
+    const NOTHING: Job =
+        Job { reducer: Reducer::BYTES, input: Segment::EMPTY, output: std::ptr::null_mut() };
+
+    fn barrier(&mut self) {
+        self.reduce(Self::NOTHING, Share::All);
+    }
+
+    fn confirm(&mut self, all_have_met: bool) {
+        if self.confirms && !all_have_met {
+            self.barrier();
+        }
+    }
+
+    #[inline]
+    fn is_all_on_board(&self) -> bool {
+        self.board.is_some() && self.topology.hosts() == 1
+    }
+
+    fn set_up_board(&mut self) {
+        let input = self.scratch(size_of::<u64>());
+        let note = input.start.cast();
+        self.steps.push(Step::OpenBoard(note));
+        self.broadcast_on_host(0, input);
+        self.steps.extend([Step::VisitBoard(note), Step::Wait]);
+        // What the leader says after it has answered a visit comes after the board.
+        self.reduce_on_host(Self::NOTHING, Share::All);
+        self.steps.push(Step::TakeBoard(note));
+        self.reduce_on_host(Job { input, output: input.start, ..Self::NOTHING }, Share::All);
+        self.steps.push(Step::SettleBoard(note));
+    }
+
+    fn scratch(&mut self, len: usize) -> Segment {
+        let taken = Segment::at(self.scratch, self.used, len);
+        self.used += len.next_multiple_of(LINE);
+        self.needed = self.needed.max(self.used);
+        taken
+    }
+
+    /// Frees the scratch memory that `algorithm` took.
+    fn scoped(&mut self, algorithm: impl FnOnce(&mut Self)) {
+        let used = self.used;
+        algorithm(self);
+        self.used = used;
+    }
+
+    fn send(&mut self, to: u32, data: Segment) {
+        self.steps.push(Step::Send(to, data));
+    }
+
+    fn recv(&mut self, from: u32, data: Segment) {
+        self.steps.push(Step::Recv(from, data));
+    }
+
+    fn wait(&mut self) {
+        self.steps.push(Step::Wait);
+    }
+
+    #[inline]
+    fn copy(&mut self, from: Segment, to: *mut u8) {
+        if from.len > 0 && from.start != to {
+            self.steps.push(Step::Copy(from, to));
+        }
+    }
+}
