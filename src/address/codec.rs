@@ -21,8 +21,8 @@ const TCP: u8 = 3;
 const IPS: u8 = 4;
 const VERBS: u8 = 7;
 
-/// The fixed part, then the sections without any IP.
-const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2 + (2 + 2);
+/// The fixed part, then the sections of shm and tcp without any IP.
+const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2;
 /// An IP is a byte for its prefix length, then its octets. IPv6 prefix lengths count from here.
 const IPV6_PREFIXES: u8 = 64;
 

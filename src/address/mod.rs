@@ -47,7 +47,7 @@ struct Site {
 
 impl Address {
     /// The most bytes that [`Self::to_bytes`] gives for the address of an endpoint.
-    pub const MAX_BYTES: usize = 116;
+    pub const MAX_BYTES: usize = 112;
 
     pub(crate) fn new(id: u64, token: Token) -> Self {
         Self { id, token, site: Arc::default(), tcp_port: 0, shm: false, verbs_port: 0 }
@@ -78,7 +78,16 @@ impl Address {
     }
 
     pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
-        Self { verbs_port, ..self }
+        Self { verbs_port, ..self }.trimmed()
+    }
+
+    /// Gives up its last IP addresses, as far as it must to fit in [`Self::MAX_BYTES`].
+    fn trimmed(mut self) -> Self {
+        while self.to_bytes().len() > Self::MAX_BYTES {
+            let ips = &mut Arc::make_mut(&mut self.site).ips;
+            *ips = ips[..ips.len() - 1].into();
+        }
+        self
     }
 
     pub(crate) fn verbs_port(&self) -> Option<u16> {
