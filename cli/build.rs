@@ -3,7 +3,7 @@
 //! Stable cargo cannot depend on a cdylib as an artifact, and builds build-dependencies without
 //! LTO, so this runs a second cargo with a target directory of its own.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -20,10 +20,14 @@ fn main() -> io::Result<()> {
             Vec::new()
         }
     };
-    let mut digest = DefaultHasher::new();
-    digest.write(&library);
-    println!("cargo::rustc-env=PLUGIN_DIGEST={:016x}", digest.finish());
+    println!("cargo::rustc-env=PLUGIN_DIGEST={}", digest(&library));
     fs::write(out.join("plugin.so"), library)
+}
+
+fn digest(contents: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    contents.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
 }
 
 fn variable(name: &str) -> String {
@@ -61,7 +65,11 @@ fn build(out: &Path) -> io::Result<Vec<u8>> {
     let workspace = package.parent().expect("the package is inside the workspace");
     let (profile, triple) = (variable("PROFILE"), variable("TARGET"));
     // OUT_DIR is renamed whenever the command's dependencies change. Its grandparent is not.
-    let target = out.ancestors().nth(2).expect("OUT_DIR is nested").join(PACKAGE);
+    let mut target = out.ancestors().nth(2).expect("OUT_DIR is nested").join(PACKAGE);
+    if !target.starts_with(workspace) {
+        // It may serve several checkouts, and cargo never sees a change in those of `install --git`.
+        target.push(digest(workspace));
+    }
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.current_dir(workspace).args(["build", "--lib", "--package", PACKAGE]);
