@@ -21,6 +21,17 @@ pub(crate) struct Header {
     pub second: u64,
 }
 
+impl Header {
+    /// The one flag that providers may read: nothing that is reported done rests on this frame, so
+    /// closing need not wait for it to arrive.
+    pub const DISPENSABLE: u8 = 1 << 7;
+
+    #[inline(always)]
+    pub fn dispensable(self, dispensable: bool) -> Self {
+        Self { flags: self.flags | (u8::from(dispensable) * Self::DISPENSABLE), ..self }
+    }
+}
+
 /// Every provider carries a body of this many bytes.
 pub(crate) const MIN_BODY: usize = 4096;
 /// No provider carries a longer body.

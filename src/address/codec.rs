@@ -9,20 +9,20 @@ use std::{fmt, net::IpAddr, str::FromStr, sync::Arc};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ipnet::IpNet;
 
-use super::{Address, Site};
+use super::{Address, Offers, Site};
 use crate::error::{Error, Result};
 
 const VERSION: u8 = 1;
 const TEXT_PREFIX: &str = "tagwire:";
 
 const HOST: u8 = 1;
-const SHM: u8 = 2;
-const TCP: u8 = 3;
+/// A byte with a bit for each provider, then the port.
+const OFFERS: u8 = 2;
 const IPS: u8 = 4;
 const VERBS: u8 = 7;
 
 /// The fixed part, then the sections of shm and tcp without any IP.
-const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + 2 + (2 + 2) + 2;
+const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + (2 + 3) + 2;
 /// An IP is a byte for its prefix length, then its octets. IPv6 prefix lengths count from here.
 const IPV6_PREFIXES: u8 = 64;
 
@@ -47,12 +47,7 @@ impl Address {
         if let Some(host) = self.site.host {
             section(HOST, &host.to_le_bytes());
         }
-        if self.shm {
-            section(SHM, &[]);
-        }
-        if let Some(port) = self.tcp_port() {
-            section(TCP, &port.to_le_bytes());
-        }
+        section(OFFERS, &[&[self.offers.bits()][..], &self.port.to_le_bytes()].concat());
         if let Some(port) = self.verbs_port() {
             section(VERBS, &port.to_le_bytes());
         }
@@ -101,21 +96,23 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
     let id = u64::from_le_bytes(take(&mut bytes)?);
     let token = take(&mut bytes)?;
     let mut sections = take_counted(&mut bytes)?;
-    let (mut site, mut tcp_port, mut shm) = (Site::default(), 0, false);
+    let (mut site, mut port, mut offers) = (Site::default(), 0, Offers::empty());
     let mut verbs_port = 0;
     while let Some([kind]) = take(&mut sections) {
         let section = take_counted(&mut sections)?;
         match kind {
             HOST => site.host = Some(u64::from_le_bytes(section.try_into().ok()?)),
-            SHM => shm = true,
-            TCP => tcp_port = u16::from_le_bytes(section.try_into().ok()?),
+            OFFERS => {
+                let [bits, low, high] = section.try_into().ok()?;
+                (offers, port) = (Offers::from_bits_retain(bits), u16::from_le_bytes([low, high]));
+            }
             IPS => site.ips = decode_ips(section)?,
             VERBS => verbs_port = u16::from_le_bytes(section.try_into().ok()?),
             _ => {}
         }
     }
     let padded = bytes.iter().all(|&byte| byte == 0);
-    padded.then(|| Address { id, token, site: Arc::new(site), tcp_port, shm, verbs_port })
+    padded.then(|| Address { id, token, site: Arc::new(site), port, offers, verbs_port })
 }
 
 fn decode_ips(mut bytes: &[u8]) -> Option<Box<[IpNet]>> {

@@ -31,11 +31,21 @@ pub struct Address {
     id: u64,
     token: Token,
     site: Arc<Site>,
-    /// 0 if it has none.
-    tcp_port: u16,
-    shm: bool,
+    /// Where it listens for TCP, if only to show that it lives, and for UDP. 0 if it does not.
+    port: u16,
+    offers: Offers,
     /// Where `verbs` links start; 0 if nowhere.
     verbs_port: u16,
+}
+
+bitflags::bitflags! {
+    /// The providers that an endpoint can be reached by.
+    #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+    pub(crate) struct Offers: u8 {
+        const SHM = 1;
+        const TCP = 1 << 1;
+        const UDP = 1 << 2;
+    }
 }
 
 /// What the endpoints of one host have in common.
@@ -50,7 +60,7 @@ impl Address {
     pub const MAX_BYTES: usize = 112;
 
     pub(crate) fn new(id: u64, token: Token) -> Self {
-        Self { id, token, site: Arc::default(), tcp_port: 0, shm: false, verbs_port: 0 }
+        Self { id, token, site: Arc::default(), port: 0, offers: Offers::empty(), verbs_port: 0 }
     }
 
     /// A new identity and token, which no provider reaches yet.
@@ -61,7 +71,7 @@ impl Address {
     /// Offers shared memory to the endpoints for which [`this_host`] gives `host`.
     pub(crate) fn with_host(mut self, host: u64) -> Self {
         Arc::make_mut(&mut self.site).host = Some(host);
-        self.shm = true;
+        self.offers |= Offers::SHM;
         self
     }
 
@@ -73,8 +83,14 @@ impl Address {
         self
     }
 
-    pub(crate) fn with_tcp(self, location: Option<u64>, tcp_port: u16, ips: &[IpNet]) -> Self {
-        Self { tcp_port, ..self.with_ips(location, ips) }
+    pub(crate) fn with_port(
+        self,
+        location: Option<u64>,
+        port: u16,
+        ips: &[IpNet],
+        offers: Offers,
+    ) -> Self {
+        Self { port, offers: self.offers | offers, ..self.with_ips(location, ips) }
     }
 
     pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
@@ -105,7 +121,7 @@ impl Address {
 
     /// Its [`this_host`], if it offers shared memory.
     pub(crate) fn host(&self) -> Option<u64> {
-        self.site.host.filter(|_| self.shm)
+        self.site.host.filter(|_| self.offers.contains(Offers::SHM))
     }
 
     /// Its [`this_host`], if known, whatever it offers.
@@ -113,8 +129,16 @@ impl Address {
         self.site.host
     }
 
+    pub(crate) fn port(&self) -> Option<u16> {
+        Some(self.port).filter(|&port| port != 0)
+    }
+
     pub(crate) fn tcp_port(&self) -> Option<u16> {
-        Some(self.tcp_port).filter(|&port| port != 0)
+        self.port().filter(|_| self.offers.contains(Offers::TCP))
+    }
+
+    pub(crate) fn udp_port(&self) -> Option<u16> {
+        self.port().filter(|_| self.offers.contains(Offers::UDP))
     }
 
     /// Its IP addresses, each with the prefix length of its subnet.
@@ -129,8 +153,8 @@ impl fmt::Debug for Address {
         if let Some(host) = self.host() {
             write!(f, ", shm on host {host:016x}")?;
         }
-        if let Some(port) = self.tcp_port() {
-            write!(f, ", tcp port {port} at")?;
+        if let Some(port) = self.port() {
+            write!(f, ", port {port} at")?;
             self.ips().iter().try_for_each(|ip| write!(f, " {}", ip.addr()))?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
-use super::Address;
+use super::{Address, Offers};
 use crate::{
     error::{Error, Result},
     mac,
@@ -60,7 +60,7 @@ impl Address {
 
     /// Where the server with this address listens.
     pub(crate) fn place(&self) -> Option<SocketAddr> {
-        Some(SocketAddr::new(self.ips().first()?.addr(), self.tcp_port()?))
+        Some(SocketAddr::new(self.ips().first()?.addr(), self.port()?))
     }
 
     fn at(place: SocketAddr, secret: &[u8]) -> Result<Self> {
@@ -75,7 +75,12 @@ impl Address {
         }
         let id = mac::sign(secret, &[b"id", ip.to_string().as_bytes(), &port.to_le_bytes()]);
         let token = mac::sign(secret, &[b"token"]);
-        Ok(Self::new(u64::from_le_bytes(id), token).with_tcp(None, port, &[ip.into()]))
+        Ok(Self::new(u64::from_le_bytes(id), token).with_port(
+            None,
+            port,
+            &[ip.into()],
+            Offers::TCP | Offers::UDP,
+        ))
     }
 }
 

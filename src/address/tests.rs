@@ -5,7 +5,7 @@ use crate::ErrorKind;
 
 fn full() -> Address {
     let ips = ["127.0.0.1/8", "10.1.2.3/16", "fd00::2/128"].map(|ip| ip.parse().unwrap());
-    Address::random().unwrap().with_host(7).with_tcp(Some(7), 4000, &ips)
+    Address::random().unwrap().with_host(7).with_port(Some(7), 4000, &ips, Offers::TCP)
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn stays_small_on_a_host_with_many_interfaces() {
     for pattern in ["10.0.0.N/8", "fd00::N/64"] {
         let ips: Vec<IpNet> =
             (1..50).map(|n| pattern.replace('N', &n.to_string()).parse().unwrap()).collect();
-        let address = full().with_tcp(None, 1, &ips);
+        let address = full().with_port(None, 1, &ips, Offers::TCP);
         assert!(address.to_bytes().len() <= Address::MAX_BYTES);
         assert_eq!(address.ips()[..4], ips[..4]);
     }
@@ -61,7 +61,7 @@ fn debug_does_not_depend_on_the_token() {
 
 #[test]
 fn only_an_offer_of_shm_gives_a_host() {
-    let address = Address::random().unwrap().with_tcp(Some(7), 1, &[]);
+    let address = Address::random().unwrap().with_port(Some(7), 1, &[], Offers::TCP);
     assert_eq!((address.host(), address.location()), (None, Some(7)));
     assert_eq!(address.with_host(7).host(), Some(7));
 }

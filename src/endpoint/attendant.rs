@@ -22,7 +22,7 @@ const LONGEST_GRACE: Duration = Duration::from_micros(1600);
 /// How long to keep polling after the last thing happened, since more tends to follow.
 const LINGER: Duration = Duration::from_micros(30);
 /// Providers check for hang-ups by count of polls. This bounds that in time, for rare pollers.
-const OVERDUE: Duration = Duration::from_millis(500);
+pub const OVERDUE: Duration = Duration::from_millis(500);
 
 /// The providers' descriptors.
 pub struct Alarms {
@@ -110,10 +110,11 @@ impl Attendant {
         let mut duty = Duty::Off;
         let mut last_overdue = Instant::now();
         while !self.core.stopping.load(Ordering::Acquire) {
+            let until_overdue = OVERDUE.saturating_sub(last_overdue.elapsed());
             let (alarms, limit) = match duty {
-                Duty::Off => (&self.alarms.doorsteps, OVERDUE),
+                Duty::Off => (&self.alarms.doorsteps, until_overdue),
                 Duty::Watch(grace) => (&self.alarms.doorsteps, grace),
-                Duty::Serve(limit) => (&self.alarms.traffic, limit.min(OVERDUE)),
+                Duty::Serve(limit) => (&self.alarms.traffic, limit.min(until_overdue)),
             };
             let woken = sleep(Some(&self.prompt), alarms, limit);
             if last_overdue.elapsed() >= OVERDUE {
@@ -146,6 +147,9 @@ impl Attendant {
         loop {
             let mut locked = core.locked.borrow();
             visited |= std::mem::replace(&mut self.calls, locked.calls) != locked.calls;
+            if core.overdue.swap(false, Ordering::Relaxed) {
+                locked.engine.tick();
+            }
             if locked.engine.progress_thoroughly(false) {
                 bump(&core.activity);
                 busy_at = Some(Instant::now());

@@ -1,8 +1,13 @@
 //! Closing an endpoint, and what it has carried.
 
-use std::{io::Write, sync::atomic::Ordering, thread, time::Duration};
+use std::{
+    io::Write,
+    sync::atomic::Ordering,
+    thread,
+    time::{Duration, Instant},
+};
 
-use super::{Endpoint, Inner, core::Core};
+use super::{Endpoint, Inner, attendant::OVERDUE, core::Core};
 use crate::engine::Engine;
 
 /// With no thread there is no way to sleep, and the peer may be waiting for this very thread.
@@ -80,7 +85,12 @@ impl Inner {
         if !engine.begin_closing() {
             return;
         }
+        let mut ticked = Instant::now();
         for round in 0.. {
+            if alarms.is_some() && ticked.elapsed() >= OVERDUE {
+                ticked = Instant::now();
+                engine.tick();
+            }
             let happened = engine.progress_thoroughly(true);
             match &alarms {
                 _ if engine.owes_nothing() => break,

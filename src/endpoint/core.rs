@@ -42,7 +42,7 @@ pub struct Core {
     pub polls: AtomicU32,
     /// Counts rounds of progress in which something happened. Written under the lock.
     pub activity: AtomicU32,
-    /// Time has passed, so the next poll should overlook nothing.
+    /// Time has passed, so the next poll should tick the engine and overlook nothing.
     pub overdue: AtomicBool,
     /// The application has gone to sleep, so the thread need not wait to see that it is away.
     pub handed_over: AtomicBool,
@@ -124,6 +124,7 @@ impl Core {
     #[cold]
     fn catch_up(&self, engine: &mut Engine) -> bool {
         self.overdue.store(false, Ordering::Relaxed);
+        engine.tick();
         engine.progress_thoroughly(true)
     }
 

@@ -128,6 +128,10 @@ impl Sink for Dispatch<'_> {
         self.state.on_transferred(Link::new(self.provider, link), token);
     }
 
+    fn address(&self, slot: Slot) -> Option<&Address> {
+        Some(&self.state.contacts[slot].address)
+    }
+
     #[inline(always)]
     fn sated(&mut self) -> bool {
         std::mem::take(&mut self.state.sated)

@@ -107,7 +107,7 @@ impl State {
         transfer.settled = last;
         let go = wire::header(wire::GO, transfer.id, transfer.granted as u64, 0);
         let slot = transfer.slot;
-        self.answer(slot, &Header { flags: if last { wire::LAST } else { 0 }, ..go }, &[]);
+        self.answer(slot, &Header { flags: go.flags | (u8::from(last) * wire::LAST), ..go }, &[]);
     }
 
     /// Asks for as much as the destination can take now.

@@ -136,7 +136,8 @@ impl Outlet {
     fn resume(&mut self, providers: &mut Providers, sessions: u64) -> bool {
         let flags = (u8::from(self.keeps) * wire::KEEPS) | (u8::from(self.leads) * wire::FOLLOW);
         let header =
-            Header { flags, ..wire::header(wire::RESUME, self.moves, self.sent, sessions) };
+            Header { flags, ..wire::header(wire::RESUME, self.moves, self.sent, sessions) }
+                .dispensable(true);
         self.resume_due = !providers.send(self.link, &header, &Body::of(&[]));
         !self.resume_due
     }

@@ -1,6 +1,7 @@
 //! Making an engine, asking about it, and closing it.
 
 use super::{
+    budget::Census,
     contact::Tally,
     credit::Pool,
     reports::Reports,
@@ -31,6 +32,7 @@ impl Engine {
             pool: Pool::new(unexpected_cap - spare),
             staging: Staging::new(spare),
             tallies: vec![Tally::default(); providers.len()],
+            census: Census::new(providers.classes()),
             last_session: first_session,
             ..State::default()
         };
@@ -126,6 +128,7 @@ impl Engine {
         self.state.tallies = self.tallies().map(|(_, tally)| tally).collect();
         self.state.contacts = Default::default();
         self.state.regions = Default::default();
+        self.state.census = Default::default();
         self.state.agenda.clear();
         self.state.cut_links.clear();
         self.providers.shut_down();

@@ -28,6 +28,7 @@ impl State {
         session.routing.ties.retain(|tie| {
             if doomed(tie) {
                 self.cut_links.push(tie.link);
+                self.census.remove(tie.link);
                 session.inlet.forget(tie.link);
             }
             !doomed(tie)

@@ -4,6 +4,7 @@
 //! `state` holds the data, and the other modules each add the methods for one job.
 
 mod arrival;
+mod budget;
 mod contact;
 mod credit;
 mod dispatch;
@@ -29,6 +30,7 @@ mod staging;
 mod state;
 mod table;
 mod target;
+mod upkeep;
 mod wire;
 
 pub use sizes::SizeOption;

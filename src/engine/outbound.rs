@@ -146,6 +146,7 @@ impl Engine {
     ) -> Posted {
         let (slot, flags, followed) =
             (operation.slot, operation.flags, operation.has_bytes_to_push());
+        let header = &header.dispensable(!operation.ends_unheard(operation.moved));
         let id = self.state.outbound.insert(operation) as u32;
         let join = |body: &mut Vec<u8>| {
             body.extend_from_slice(front);
@@ -256,6 +257,7 @@ impl Engine {
             true => left.min(MIN_BODY),
             false => left.min(self.providers.piece(outlet.link(), &operation.buffer, left)),
         };
+        let header = header.dispensable(!operation.ends_unheard(offset + len));
         // SAFETY: the operation is pending or its region open, and `granted` is within the buffer.
         let body = unsafe { Body::new(&operation.buffer, offset, len) };
         if outlet.has_room_to_keep() {

@@ -160,6 +160,13 @@ impl Outbound {
         }
     }
 
+    /// Whether it will be reported done, or has been, without a word from the peer once `upto`
+    /// bytes are in the lane.
+    pub fn ends_unheard(&self, upto: usize) -> bool {
+        let unheard = !self.confirmed || self.flags.contains(Flags::QUIET);
+        unheard && self.settled && upto >= self.granted
+    }
+
     pub fn has_bytes_to_push(&self) -> bool {
         self.moved < self.granted
     }

@@ -42,6 +42,7 @@ impl State {
         let mine_prevail = self.id < contact.address.id();
         let session = &mut contact.session;
         if dialed.is_none() {
+            self.census.add(link);
             session.routing.ties.push(Tie { link, ..Tie::default() });
         }
         let outlet = session.tie(session.outlet.link()).copied();
@@ -224,6 +225,7 @@ impl Engine {
     fn dial(&mut self, slot: Slot, route: usize, requested: bool) {
         let contact = &mut self.state.contacts[slot];
         let link = self.providers.dial(&contact.address, route, slot);
+        self.state.census.add(link);
         if !requested {
             contact.session.routing.next_route = route as u8 + 1;
         }

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use super::{
+    budget::Census,
     contact::{Contacts, Tally},
     credit::Pool,
     rdma::Rdma,
@@ -59,6 +60,9 @@ pub struct State {
     pub agenda: Vec<Slot>,
     /// Links to close once no provider is being polled.
     pub cut_links: Vec<Link>,
+    pub census: Census,
+    /// The slot that upkeep looks at next.
+    pub swept: usize,
     /// What ended sessions and earlier links carried, by provider.
     pub tallies: Vec<Tally>,
     /// Numbers operations in posting order.

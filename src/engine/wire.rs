@@ -114,6 +114,7 @@ pub fn split<T: Pod>(body: &[u8]) -> Checked<(T, &[u8])> {
 #[inline]
 pub fn header(kind: u8, id: u32, first: u64, second: u64) -> Header {
     Header { kind, flags: 0, detail: [0; 2], id, first, second }
+        .dispensable(matches!(kind, GO | CREDIT | STARVED | RESUME..))
 }
 
 #[inline]

@@ -6,7 +6,12 @@ use std::{
 };
 
 pub(crate) use crate::frame::Body;
-use crate::{address::Address, buffer::Buffer, error::Error, frame::Header};
+use crate::{
+    address::Address,
+    buffer::Buffer,
+    error::Error,
+    frame::{Header, MIN_BODY},
+};
 
 /// A provider's own index for one of its links. A link carries frames both ways between two
 /// endpoints, reliably and in order, until it goes down.
@@ -100,6 +105,17 @@ pub(crate) trait Sink {
     /// Whether the last frame took the last posted receive. A provider that can leave further
     /// frames where they are, at no cost, should move on to its next link.
     fn sated(&mut self) -> bool;
+
+    /// Whether there is room for a connection from `address`, after `ahead` others that this poll
+    /// has admitted and not yet reported. A provider of connections asks before it accepts one.
+    fn admits(&mut self, _address: &Address, _ahead: usize) -> bool {
+        true
+    }
+
+    /// The address of the peer in `slot`, which a provider then need not keep.
+    fn address(&self, _slot: Slot) -> Option<&Address> {
+        None
+    }
 }
 
 /// A provider: it moves frames and knows nothing of what they mean.
@@ -118,6 +134,12 @@ pub(crate) trait Transport {
     fn close(&mut self, link: LinkIndex);
 
     fn costs(&self, link: LinkIndex) -> Costs;
+
+    /// Every link takes a body this long once it has drained.
+    #[expect(dead_code)]
+    fn longest(&self) -> usize {
+        MIN_BODY
+    }
 
     /// The best body length for the next piece of `transfer`, of which `left` bytes are unsent.
     /// At least 1, and sure to be taken once the link drains; the engine caps it at `left`.
@@ -138,6 +160,10 @@ pub(crate) trait Transport {
     /// Whether work is left that needs further polls: held-back frames or a handshake. Called after
     /// every send, so it must be a field read.
     fn unfinished(&self) -> bool;
+
+    /// Something waits for the peer of a link that is up. A provider that is not told of a peer's
+    /// death should check on it.
+    fn expect(&mut self, _link: LinkIndex) {}
 
     /// Whether every frame taken lies where the peer's next polls find it, even if this process
     /// exits now. Links that are down count as drained.

@@ -1,12 +1,14 @@
 //! Which providers can run here under the settings, and opening them.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{mem, net::SocketAddr, sync::Arc};
 
 use super::{
     loopback::Loopback,
+    reliable::{Carrier, Reliable, System},
     set::{Provider, Providers},
-    sockets::Identity,
-    tcp::Tcp,
+    sockets::{self, Identity},
+    tcp::{Bound, Tcp},
+    udp::Udp,
     verbs,
 };
 use crate::{
@@ -46,7 +48,9 @@ fn abilities(provider: ProviderName) -> Abilities {
     match provider {
         ProviderName::Loopback => Abilities::empty(),
         ProviderName::Shm => Abilities::LOCAL | Abilities::MAPPED_REGIONS,
-        ProviderName::Tcp | ProviderName::Verbs => Abilities::LOCAL | Abilities::REMOTE,
+        ProviderName::Tcp | ProviderName::Verbs | ProviderName::Udp => {
+            Abilities::LOCAL | Abilities::REMOTE
+        }
     }
 }
 
@@ -105,12 +109,24 @@ impl Request {
         Err(Error::new(ErrorKind::Unsupported, why))
     }
 
+    fn make_reliable<C: Carrier>(
+        &self,
+        carrier: C,
+        bound: &Bound,
+        me: &Arc<Identity>,
+    ) -> Result<Reliable<C>> {
+        let timeout = self.settings.timeout;
+        Reliable::new(carrier, System::new(bound.interfaces.clone(), timeout)?, me.clone(), timeout)
+    }
+
     /// Opens every provider that can run.
     pub fn try_all(&self) -> Result<Opened> {
         let settings = &self.settings;
         let place: Option<SocketAddr> = self.server.as_ref().and_then(Address::place);
         let host = self.allowed(ProviderName::Shm).and_then(|()| local::this_host());
-        let bound = self.allowed(ProviderName::Tcp).and_then(|()| Tcp::bind(settings, place));
+        // Peers that send datagrams learn from the TCP listener whether this endpoint lives.
+        let listens = self.allowed(ProviderName::Tcp).or_else(|_| self.allowed(ProviderName::Udp));
+        let mut bound = listens.and_then(|()| Tcp::bind(settings, place));
         let ports = self.allowed(ProviderName::Verbs).and_then(|()| verbs::Ports::open(settings));
 
         let mut address = self.server.clone().map_or_else(Address::random, Ok)?;
@@ -128,6 +144,13 @@ impl Request {
         let loopback = Provider::Loopback(Loopback::new(address.clone()));
         let shm = host.and_then(|host| local::open(me.clone(), host, settings));
         let verbs = ports.and_then(|ports| ports.serve(me.clone(), settings));
+        let udp = self.allowed(ProviderName::Udp).and_then(|()| {
+            let bound = bound.as_mut().map_err(|why| why.clone())?;
+            let carrier =
+                Udp::new(mem::take(&mut bound.datagram_sockets), bound.interfaces.clone())
+                    .map_err(|cause| sockets::failure("set up a UDP socket", &cause))?;
+            Ok((Provider::Udp(self.make_reliable(carrier, bound, &me)?), bound.describe()))
+        });
         let tcp = bound.and_then(|bound| {
             let detail = bound.describe();
             Ok((Provider::Tcp(Tcp::new(bound, me, settings)?), detail))
@@ -137,6 +160,7 @@ impl Request {
             (ProviderName::Shm, shm.map(|shm| (shm, "anonymous shared memory".into()))),
             (ProviderName::Verbs, verbs),
             (ProviderName::Tcp, tcp),
+            (ProviderName::Udp, udp),
         ];
 
         let (mut open, mut found) = (Vec::new(), Vec::new());
@@ -144,7 +168,8 @@ impl Request {
             let (rejected, detail) = match outcome {
                 Ok((opened, detail)) => {
                     open.push(opened);
-                    (None, detail)
+                    self.allowed(provider)
+                        .map_or_else(|why| (Some(why), String::new()), |()| (None, detail))
                 }
                 Err(why) => (Some(why), String::new()),
             };

@@ -2,7 +2,10 @@
 
 pub(crate) mod contract;
 mod discovery;
+mod framing;
 mod loopback;
+mod pool;
+mod reliable;
 mod set;
 #[cfg(target_os = "linux")]
 mod shm;
@@ -11,6 +14,7 @@ pub mod sim;
 mod sockets;
 mod survey;
 mod tcp;
+mod udp;
 #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), path = "verbs/absent.rs")]
 mod verbs;
 
@@ -18,5 +22,5 @@ pub use discovery::{Abilities, ProviderInfo, providers};
 pub use survey::{PortState, RdmaPort, RdmaSurvey, rdma_survey};
 pub(crate) use {
     discovery::{Opened, Request},
-    set::{Link, Providers},
+    set::{Class, Link, Providers},
 };

@@ -18,7 +18,9 @@ use super::{
         Transport,
     },
     loopback::Loopback,
+    reliable::Reliable,
     tcp::Tcp,
+    udp::Udp,
 };
 use crate::{address::Address, buffer::Buffer, frame::Header, settings::ProviderName};
 
@@ -32,6 +34,7 @@ pub(crate) enum Provider {
     #[cfg(all(feature = "verbs", target_os = "linux"))]
     Verbs(Verbs),
     Tcp(Tcp),
+    Udp(Reliable<Udp>),
     #[cfg(feature = "sim")]
     Sim(Sim),
 }
@@ -45,13 +48,35 @@ macro_rules! dispatch {
             Provider::Tcp($inner) => $call,
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Provider::Verbs($inner) => $call,
+            Provider::Udp($inner) => $call,
             #[cfg(feature = "sim")]
             Provider::Sim($inner) => $call,
         }
     };
 }
 
+/// What a provider's links take, which decides when routing uses them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// Within the host, and always the best choice.
+    Local,
+    /// Each link takes a descriptor or much memory.
+    Connected,
+    /// Links take next to nothing.
+    Datagram,
+}
+
 impl Provider {
+    fn class(&self) -> Class {
+        match self {
+            Self::Loopback(_) => Class::Local,
+            #[cfg(target_os = "linux")]
+            Self::Shm(_) => Class::Local,
+            Self::Udp(_) => Class::Datagram,
+            _ => Class::Connected,
+        }
+    }
+
     fn name(&self) -> &'static str {
         match self {
             Self::Loopback(_) => ProviderName::Loopback.as_str(),
@@ -60,6 +85,7 @@ impl Provider {
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Self::Verbs(_) => ProviderName::Verbs.as_str(),
             Self::Tcp(_) => ProviderName::Tcp.as_str(),
+            Self::Udp(_) => ProviderName::Udp.as_str(),
             #[cfg(feature = "sim")]
             Self::Sim(_) => "sim",
         }
@@ -142,6 +168,10 @@ impl Providers {
         self.names.len()
     }
 
+    pub fn classes(&self) -> Vec<Class> {
+        self.open.iter().map(Provider::class).collect()
+    }
+
     pub fn name(&self, provider: u8) -> &'static str {
         self.names[usize::from(provider)]
     }
@@ -220,6 +250,12 @@ impl Providers {
 
     pub fn unfinished(&self) -> bool {
         self.open.iter().any(Provider::unfinished)
+    }
+
+    pub fn expect(&mut self, link: Link) {
+        let provider = &mut self.open[usize::from(link.provider())];
+        dispatch!(provider, p => p.expect(link.index()));
+        self.stirred |= provider.unfinished();
     }
 
     pub fn drained(&mut self) -> bool {

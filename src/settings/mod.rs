@@ -5,7 +5,7 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::{ffi::OsString, fmt, ops::RangeInclusive, time::Duration};
+use std::{ffi::OsString, fmt, net::IpAddr, ops::RangeInclusive, time::Duration};
 
 pub(crate) use interfaces::InterfaceFilter;
 use tracing::level_filters::LevelFilter;
@@ -27,11 +27,13 @@ pub enum ProviderName {
     Verbs,
     /// `tcp`: TCP sockets.
     Tcp,
+    /// `udp`: reliable datagrams over UDP.
+    Udp,
 }
 
 impl ProviderName {
     /// Every provider, fastest first.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Tcp];
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Tcp, Self::Udp];
 
     /// The name in settings and statistics.
     pub const fn as_str(self) -> &'static str {
@@ -40,6 +42,7 @@ impl ProviderName {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
             Self::Tcp => "tcp",
+            Self::Udp => "udp",
         }
     }
 }
@@ -48,6 +51,14 @@ impl fmt::Display for ProviderName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
     }
+}
+
+/// Where peers should look for an endpoint that is behind NAT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Advertised {
+    pub ip: IpAddr,
+    /// `None` for the one that it listens on.
+    pub port: Option<u16>,
 }
 
 /// One row of [`Settings::TABLE`].
@@ -83,6 +94,8 @@ pub struct Settings {
     pub(crate) verbs_devices: Vec<String>,
     /// Whether librdmacm connects every device, and not only those that need it.
     pub(crate) rdmacm: bool,
+    pub(crate) advertised: Option<Advertised>,
+    pub(crate) connections: usize,
     pub(crate) timeout: Duration,
     pub(crate) join_timeout: Duration,
     pub(crate) unexpected: usize,
@@ -97,7 +110,7 @@ impl Settings {
     pub const TABLE: &[Setting] = &[
         Setting {
             name: "TAGWIRE_PROVIDERS",
-            values: "all, or a comma list of self, shm, verbs and tcp",
+            values: "all, or a comma list of self, shm, verbs, tcp and udp",
             default: "all",
             meaning: "The providers to use. Each peer gets the fastest that reaches it; self is \
                       always on.",
@@ -115,8 +128,8 @@ impl Settings {
             name: "TAGWIRE_PORTS",
             values: "any, a port, or a range such as 50000-50100, within 1-65535",
             default: "any",
-            meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one, and \
-                      one more with verbs.",
+            meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one for \
+                      TCP and UDP, and one more with verbs.",
             store: |to, text| parse::ports(text).map(|value| to.ports = value),
         },
         Setting {
@@ -133,6 +146,22 @@ impl Settings {
             meaning: "How verbs connects: through librdmacm only on iWARP, or on every device. \
                       Peers must agree.",
             store: |to, text| matches!(text, "auto" | "rdmacm").then(|| to.rdmacm = text != "auto"),
+        },
+        Setting {
+            name: "TAGWIRE_ADVERTISE",
+            values: "own, or an IP address with or without a port (192.0.2.7, 192.0.2.7:50000, \
+                     [fd00::7]:50000)",
+            default: "own",
+            meaning: "Where peers should look for this endpoint, if it is behind NAT.",
+            store: |to, text| parse::advertised(text).map(|value| to.advertised = value),
+        },
+        Setting {
+            name: "TAGWIRE_CONNECTIONS",
+            values: "a number",
+            default: "1024",
+            meaning: "The most connections to keep, incoming ones included, within half of the \
+                      limit on open files. Further peers get datagrams.",
+            store: |to, text| text.parse().ok().map(|value| to.connections = value),
         },
         Setting {
             name: "TAGWIRE_TIMEOUT",
@@ -244,6 +273,8 @@ impl Default for Settings {
             ports: None,
             verbs_devices: Vec::new(),
             rdmacm: false,
+            advertised: None,
+            connections: 0,
             timeout: Duration::ZERO,
             join_timeout: Duration::ZERO,
             unexpected: 0,

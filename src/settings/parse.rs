@@ -1,8 +1,12 @@
 //! Readers for the kinds of value that settings take. The text is trimmed and in lower case.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
-use super::ProviderName;
+use super::{Advertised, ProviderName};
 
 /// The items of a list, set apart by commas or spaces.
 pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
@@ -32,6 +36,18 @@ pub(super) fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
     let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
     let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
     (0 < first && first <= last).then_some(Some(first..=last))
+}
+
+pub(super) fn advertised(text: &str) -> Option<Option<Advertised>> {
+    if text == "own" {
+        return Some(None);
+    }
+    let (ip, port): (IpAddr, _) = match text.parse::<SocketAddr>() {
+        Ok(place) => (place.ip(), Some(place.port())),
+        Err(_) => (text.trim_matches(['[', ']']).parse().ok()?, None),
+    };
+    (!ip.is_unspecified() && port != Some(0))
+        .then_some(Some(Advertised { ip: ip.to_canonical(), port }))
 }
 
 pub(super) fn switch(text: &str) -> Option<bool> {

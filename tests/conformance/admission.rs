@@ -67,7 +67,7 @@ fn an_address_with_the_wrong_token_is_not_admitted(on: Fabric) {
     }
 }
 
-#[apply(over_tcp)]
+#[apply(over_sockets)]
 fn a_server_answers_clients_that_know_its_place_and_secret(on: Fabric) {
     let (world, place) = (on.world(), vacant_place());
     let (server, client, outsider) = (serve(&world, &place), world.node(), world.node());
@@ -81,7 +81,7 @@ fn a_server_answers_clients_that_know_its_place_and_secret(on: Fabric) {
     client.recv(client.from(&address), 7).holds(b"welcome");
 }
 
-#[apply(over_tcp)]
+#[apply(over_sockets)]
 fn a_send_succeeds_once_the_server_has_started(on: Fabric) {
     let (world, place) = (on.world(), vacant_place());
     let (client, address) = (world.node(), Address::server(&place, SECRET).unwrap());
@@ -91,7 +91,7 @@ fn a_send_succeeds_once_the_server_has_started(on: Fabric) {
     server.recv(ANY, 5).holds(b"later");
 }
 
-#[apply(over_tcp)]
+#[apply(over_sockets)]
 fn a_restarted_server_keeps_its_address_and_inherits_no_traffic(on: Fabric) {
     let (world, place) = (on.world(), vacant_place());
     let (client, old) = (world.node(), serve(&world, &place));
@@ -122,7 +122,7 @@ fn a_restarted_server_keeps_its_address_and_inherits_no_traffic(on: Fabric) {
     all_ok(&fresh);
 }
 
-#[apply(over_tcp)]
+#[apply(over_sockets)]
 fn a_range_inserts_with_ports_varying_fastest(on: Fabric) {
     let [a] = on.nodes();
     a.world.expect_no_traffic();

@@ -10,7 +10,7 @@ use socket2::{SockAddr, Socket};
 
 use super::{
     channel::{Channel, Stop, hang_up},
-    handshake::{Handshake, Refusal, VERSION},
+    handshake::{Handshake, Refusal},
     office::Office,
     options,
 };
@@ -75,6 +75,11 @@ impl Dial {
                     State::Failed(Stop::Refused(Refusal::OtherJob)) => {
                         return Some(Err(other_job(&attempt.place)));
                     }
+                    // That was the peer, so its other places would say the same.
+                    state @ State::Failed(Stop::Refused(Refusal::Full)) => {
+                        attempt.state = state;
+                        return Some(Err(self.failure()));
+                    }
                     state => attempt.state = state,
                 }
             }
@@ -138,7 +143,9 @@ impl Dial {
                 self.to
             );
         }
-        Error::new(ErrorKind::PeerLost, format!("cannot reach the peer: {causes}"))
+        let local = self.attempts.iter().any(|attempt| attempt.place.is_unix());
+        let provider = if local { "shm" } else { "tcp" };
+        Error::new(ErrorKind::PeerLost, format!("cannot reach the {provider} peer: {causes}"))
     }
 }
 
@@ -181,8 +188,11 @@ impl Attempt {
     ) -> Result<bool, Stop> {
         match &mut self.state {
             State::Waiting { until } if *until <= now => {
-                let channel =
-                    Channel::new(self.connect(office.timeout)?, office.registry(), token)?;
+                let channel = Channel::new(
+                    options::call(&self.place, office.timeout)?,
+                    office.registry(),
+                    token,
+                )?;
                 self.state = State::Connecting { channel, deadline: now + office.timeout };
             }
             State::Connecting { channel, deadline } => {
@@ -193,7 +203,7 @@ impl Attempt {
                     let timed_out = io::Error::from(io::ErrorKind::TimedOut);
                     return if now < *deadline { Ok(false) } else { Err(timed_out.into()) };
                 }
-                let (handshake, hello) = Handshake::hello(to, office.nonce());
+                let (handshake, hello) = Handshake::hello(to, office.nonces.next());
                 channel.send(&hello);
                 self.state.carry(|channel| State::Greeted(channel, handshake), now);
             }
@@ -214,18 +224,6 @@ impl Attempt {
             _ => return Ok(false),
         }
         Ok(true)
-    }
-
-    fn connect(&self, timeout: Duration) -> io::Result<Socket> {
-        let socket = options::open(self.place.domain())?;
-        if !self.place.is_unix() {
-            options::tune_tcp(&socket, timeout)?;
-            options::limit_silence(&socket, Some(timeout))?;
-        }
-        match socket.connect(&self.place) {
-            Err(e) if !matches!(e.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR)) => Err(e),
-            _ => Ok(socket),
-        }
     }
 }
 
@@ -264,19 +262,7 @@ fn explain(stop: &Stop) -> String {
     use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, TimedOut};
     match stop {
         Stop::HungUp => "it hung up (is the peer closing, or another program there?)".into(),
-        Stop::Refused(Refusal::Foreign) => "another program listens there (check the port)".into(),
-        Stop::Refused(Refusal::Version(theirs)) => format!(
-            "it speaks version {theirs} of the protocol, and this side {VERSION} \
-             (run the same tagwire on both)"
-        ),
-        Stop::Refused(Refusal::WrongEndpoint) => {
-            "another endpoint listens there (the address is stale, or the secret wrong)".into()
-        }
-        Stop::Refused(Refusal::OutOfFiles(limit)) => {
-            format!("the peer is at its limit of {limit} open files (raise it with ulimit -n)")
-        }
-        Stop::Refused(Refusal::Again) => "it asked for a new connection".into(),
-        Stop::Refused(Refusal::OtherJob) => "it has a different job key".into(),
+        Stop::Refused(why) => why.explain(),
         Stop::Failed(cause) => match cause.kind() {
             ConnectionRefused => {
                 "connection refused (the peer has exited, or has not started yet)".into()

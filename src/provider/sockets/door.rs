@@ -184,9 +184,14 @@ impl Door {
     }
 
     /// Advances the handshake of the visitor with `token`. Returns it once it is admitted.
-    pub fn serve(&mut self, token: Token, office: &mut Office) -> Option<(Socket, Address)> {
+    pub fn serve(
+        &mut self,
+        token: Token,
+        office: &mut Office,
+        admits: impl FnOnce(&Address) -> bool,
+    ) -> Option<(Socket, Address)> {
         let key = token.0 - LISTENERS.0 - 1;
-        let outcome = self.visitors.get_mut(key)?.advance(office).transpose()?;
+        let outcome = self.visitors.get_mut(key)?.advance(office, admits).transpose()?;
         let Visitor { channel, .. } = self.visitors.remove(key);
         match outcome {
             Ok(address) => return Some((channel.socket, address)),
@@ -203,17 +208,24 @@ impl Door {
 }
 
 impl Visitor {
-    fn advance(&mut self, office: &mut Office) -> Result<Option<Address>, Stop> {
+    fn advance(
+        &mut self,
+        office: &mut Office,
+        admits: impl FnOnce(&Address) -> bool,
+    ) -> Result<Option<Address>, Stop> {
         let Some(handshake) = &self.handshake else {
             let Some(hello) = self.channel.receive_checked()? else { return Ok(None) };
-            let nonce = office.nonce();
+            let nonce = office.nonces.next();
             let (handshake, challenge) = Handshake::challenge(&office.me, &hello, nonce)?;
             self.channel.send(&challenge);
             self.handshake = Some(handshake);
-            return self.advance(office);
+            return self.advance(office, admits);
         };
         let Some(proof) = self.channel.receive()? else { return Ok(None) };
         let (verdict, admitted) = handshake.judge(&office.me, &proof)?;
+        if admitted.as_ref().is_some_and(|address| !admits(address)) {
+            return Err(Refusal::Full.into());
+        }
         self.channel.send(&verdict);
         admitted.map(Some).ok_or(Refusal::OtherJob.into())
     }

@@ -15,14 +15,32 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::{
     address::{Address, Token},
+    error,
     mac::{self, Mac},
 };
 
-pub(super) const VERSION: u8 = 1;
+const VERSION: u8 = 1;
 /// Starts each side's first message in every version; the last byte is the version.
 const PREAMBLE: [u8; 8] = [b't', b'a', b'g', b'w', b'i', b'r', b'e', VERSION];
 
 pub(super) type Nonce = [u8; 16];
+
+/// Nonces that never repeat and cannot be foreseen.
+pub(crate) struct Nonces {
+    seed: [u8; 32],
+    count: u64,
+}
+
+impl Nonces {
+    pub fn new() -> error::Result<Self> {
+        Ok(Self { seed: mac::random()?, count: 0 })
+    }
+
+    pub fn next(&mut self) -> Nonce {
+        self.count += 1;
+        mac::sign(&self.seed, &[&self.count.to_le_bytes()])
+    }
+}
 
 /// Who an endpoint is to those it dials and accepts.
 pub(crate) struct Identity {
@@ -32,7 +50,7 @@ pub(crate) struct Identity {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     preamble: [u8; 8],
     nonce: Nonce,
     mac: Mac,
@@ -40,7 +58,7 @@ pub(super) struct Hello {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Reply {
+pub(crate) struct Reply {
     preamble: [u8; 8],
     code: u8,
     /// The acceptor's nonce, or a refusal's detail.
@@ -50,7 +68,7 @@ pub(super) struct Reply {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Proof {
+pub(crate) struct Proof {
     address: [u8; 512],
     job: Mac,
     mac: Mac,
@@ -62,10 +80,11 @@ const OTHER_JOB: u8 = 3;
 const WRONG_ENDPOINT: u8 = 4;
 const AGAIN: u8 = 5;
 const OUT_OF_FILES: u8 = 6;
+const FULL: u8 = 7;
 
 /// Why a handshake ended without a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     /// The other side does not speak this protocol.
     Foreign,
     /// The other side speaks this version of it.
@@ -78,10 +97,37 @@ pub(super) enum Refusal {
     OutOfFiles(u64),
     /// Both hold the token, but their job keys differ.
     OtherJob,
+    /// The acceptor wants no more connections.
+    Full,
+}
+
+impl Refusal {
+    /// In words, for the dialer.
+    pub fn explain(self) -> String {
+        match self {
+            Self::Foreign => "another program listens there (check the port)".into(),
+            Self::Version(theirs) => format!(
+                "it speaks version {theirs} of the protocol, and this side {VERSION} \
+                 (run the same tagwire on both)"
+            ),
+            Self::WrongEndpoint => {
+                "another endpoint listens there (the address is stale, or the secret wrong)".into()
+            }
+            Self::OutOfFiles(limit) => {
+                format!("the peer is at its limit of {limit} open files (raise it with ulimit -n)")
+            }
+            Self::Again => "it asked for a new connection".into(),
+            Self::OtherJob => "it has a different job key".into(),
+            Self::Full => {
+                "it takes no more connections (see its TAGWIRE_CONNECTIONS and TAGWIRE_PROVIDERS)"
+                    .into()
+            }
+        }
+    }
 }
 
 /// Checks the start of a [`Hello`] or [`Reply`], however little has arrived.
-pub(super) fn check_preamble(bytes: &[u8]) -> Result<(), Refusal> {
+pub(crate) fn check_preamble(bytes: &[u8]) -> Result<(), Refusal> {
     match bytes.iter().zip(PREAMBLE).position(|(&got, expected)| got != expected) {
         None => Ok(()),
         Some(at) if at == PREAMBLE.len() - 1 => Err(Refusal::Version(bytes[at])),
@@ -94,6 +140,7 @@ impl Reply {
     pub fn refusing(why: Refusal) -> Self {
         let (code, detail) = match why {
             Refusal::Again => (AGAIN, 0),
+            Refusal::Full => (FULL, 0),
             Refusal::OutOfFiles(limit) => (OUT_OF_FILES, limit),
             _ => (WRONG_ENDPOINT, 0),
         };
@@ -103,7 +150,7 @@ impl Reply {
 
 /// What one side knows of a handshake. All signatures cover all of it.
 #[derive(Clone, Copy)]
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     token: Token,
     acceptor: [u8; 8],
     dialer_nonce: Nonce,
@@ -161,6 +208,11 @@ impl Handshake {
         self.expect(WELCOME, verdict)
     }
 
+    /// A secret of this handshake's two sides, once both nonces are known.
+    pub fn session_key(&self) -> [u8; 8] {
+        self.sign("session", &[])
+    }
+
     fn reply(&self, code: u8) -> Reply {
         let mac = self.sign("reply", &[code]);
         Reply { preamble: PREAMBLE, code, data: self.acceptor_nonce, mac }
@@ -169,6 +221,7 @@ impl Handshake {
     fn expect(&self, code: u8, reply: &Reply) -> Result<(), Refusal> {
         match reply.code {
             AGAIN => Err(Refusal::Again),
+            FULL => Err(Refusal::Full),
             OUT_OF_FILES => Err(Refusal::OutOfFiles(u128::from_le_bytes(reply.data) as u64)),
             OTHER_JOB => self.verify("reply", &[OTHER_JOB], &reply.mac).and(Err(Refusal::OtherJob)),
             _ => self.verify("reply", &[code], &reply.mac),

@@ -11,6 +11,8 @@ mod switchboard;
 mod tests;
 
 pub(crate) use channel::SEND_FLAGS;
-pub(crate) use handshake::Identity;
-pub(crate) use options::{describe, failure, open};
+pub(crate) use handshake::{
+    Handshake, Hello, Identity, Nonces, Proof, Refusal, Reply, check_preamble,
+};
+pub(crate) use options::{call, describe, failure, is_out_of_files, open};
 pub(crate) use switchboard::{Event, Switchboard};

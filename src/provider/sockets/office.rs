@@ -4,28 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use mio::{Poll, Registry};
 
-use super::handshake::{Identity, Nonce};
-use crate::{error::Result, mac};
+use super::handshake::{Identity, Nonces};
+use crate::error::Result;
 
 pub(super) struct Office {
     pub poll: Poll,
     pub me: Arc<Identity>,
     pub timeout: Duration,
-    seed: [u8; 32],
-    nonces: u64,
+    pub nonces: Nonces,
 }
 
 impl Office {
     pub fn new(poll: Poll, me: Arc<Identity>, timeout: Duration) -> Result<Self> {
-        Ok(Self { poll, me, timeout, seed: mac::random()?, nonces: 0 })
+        Ok(Self { poll, me, timeout, nonces: Nonces::new()? })
     }
 
     pub fn registry(&self) -> &Registry {
         self.poll.registry()
-    }
-
-    pub fn nonce(&mut self) -> Nonce {
-        self.nonces += 1;
-        mac::sign(&self.seed, &[&self.nonces.to_le_bytes()])
     }
 }

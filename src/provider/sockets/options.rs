@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use crate::error::{Error, ErrorKind};
 
@@ -12,6 +12,19 @@ pub(crate) fn open(domain: Domain) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
+}
+
+/// Starts to connect. Over TCP, `timeout` limits how long the other host may stay silent.
+pub(crate) fn call(place: &SockAddr, timeout: Duration) -> io::Result<Socket> {
+    let socket = open(place.domain())?;
+    if !place.is_unix() {
+        tune_tcp(&socket, timeout)?;
+        limit_silence(&socket, Some(timeout))?;
+    }
+    match socket.connect(place) {
+        Err(e) if !matches!(e.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR)) => Err(e),
+        _ => Ok(socket),
+    }
 }
 
 /// Makes a TCP connection send at once, and fail when idle if the other host is silent for `timeout`.
@@ -40,11 +53,11 @@ pub(super) fn limit_silence(socket: &Socket, timeout: Option<Duration>) -> io::R
     }
 }
 
-pub(super) fn file_limit() -> u64 {
+pub(crate) fn file_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-pub(super) fn is_out_of_files(cause: &io::Error) -> bool {
+pub(crate) fn is_out_of_files(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 

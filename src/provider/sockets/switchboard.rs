@@ -88,6 +88,16 @@ impl Switchboard {
 
     /// Adds what happened to `events`, without waiting. An idle poll is one system call.
     pub fn poll(&mut self, events: &mut Vec<Event>) {
+        self.poll_admitting(events, |_, _| true);
+    }
+
+    /// The same, but a peer gets in only if `admits` agrees, given how many this poll has let in.
+    pub fn poll_admitting(
+        &mut self,
+        events: &mut Vec<Event>,
+        mut admits: impl FnMut(&Address, usize) -> bool,
+    ) {
+        let mut ahead = 0;
         events.append(&mut self.early);
         let Some(mut stirred) = self.stirred.take() else { return };
         // With no wait there is nothing to interrupt, and no other failure is possible.
@@ -97,7 +107,9 @@ impl Switchboard {
             events.extend(match self.lines.get(token.0) {
                 Some(Line::Up(_)) => Some(Event::Ready { link: token.0 as LinkIndex }),
                 Some(_) => self.advance(token.0, Instant::now()),
-                None if token > LISTENERS => self.admit(token),
+                None if token > LISTENERS => {
+                    self.admit(token, |address| admits(address, ahead)).inspect(|_| ahead += 1)
+                }
                 None => {
                     knocked |= token == LISTENERS;
                     None
@@ -208,8 +220,8 @@ impl Switchboard {
         Some(event)
     }
 
-    fn admit(&mut self, visitor: Token) -> Option<Event> {
-        let (socket, address) = self.door.serve(visitor, &mut self.office)?;
+    fn admit(&mut self, visitor: Token, admits: impl FnOnce(&Address) -> bool) -> Option<Event> {
+        let (socket, address) = self.door.serve(visitor, &mut self.office, admits)?;
         let (link, registry) = (self.lines.vacant_key(), self.office.registry());
         let source = &mut SourceFd(&socket.as_raw_fd());
         if let Err(cause) = registry.reregister(source, Token(link), BOTH_WAYS) {

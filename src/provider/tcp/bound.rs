@@ -2,18 +2,18 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, UdpSocket},
     ops::RangeInclusive,
 };
 
-use socket2::{Domain, Socket};
+use socket2::{Domain, Socket, Type};
 
 use super::interfaces::{self, Interfaces};
 use crate::{
-    address::Address,
+    address::{Address, Offers},
     error::{Error, ErrorKind, Result},
     provider::sockets,
-    settings::Settings,
+    settings::{Advertised, Settings},
 };
 
 /// A port that the system finds free on one address may be taken on another.
@@ -21,16 +21,20 @@ const TRIES_FOR_ANY_PORT: usize = 100;
 
 pub(crate) struct Bound {
     pub listeners: Vec<Socket>,
+    /// At the same addresses and port, if `udp` is allowed.
+    pub datagram_sockets: Vec<UdpSocket>,
     pub interfaces: Interfaces,
+    offers: Offers,
+    advertised: Option<Advertised>,
     pub port: u16,
     serve: Option<SocketAddr>,
 }
 
 impl Bound {
-    pub fn new(settings: &Settings, serve: Option<SocketAddr>) -> Result<Self> {
+    pub fn new(settings: &Settings, serve: Option<SocketAddr>, offers: Offers) -> Result<Self> {
         let interfaces = Interfaces::find(&settings.interfaces)?;
-        let (listeners, port) = match serve {
-            Some(place) => listen(&[place.ip()], place.port()).map_err(|cause| {
+        let Listening { listeners, datagram_sockets, port } = match serve {
+            Some(place) => listen(&[place.ip()], place.port(), offers).map_err(|cause| {
                 let advice = "give an address of this host, and a port that is free";
                 let cause = sockets::describe(&cause);
                 Error::new(ErrorKind::System, format!("cannot serve at {place}: {cause}; {advice}"))
@@ -41,10 +45,11 @@ impl Bound {
                 let mut ips: Vec<_> = ips.map(widen).collect();
                 ips.sort();
                 ips.dedup();
-                listen_within(&ips, settings.ports.clone())?
+                listen_within(&ips, settings.ports.clone(), offers)?
             }
         };
-        Ok(Self { listeners, interfaces, port, serve })
+        let advertised = settings.advertised;
+        Ok(Self { listeners, datagram_sockets, interfaces, offers, advertised, port, serve })
     }
 
     /// Adds the way here to `address`. A server's address holds it already.
@@ -52,8 +57,11 @@ impl Bound {
         if self.serve.is_some() {
             return address;
         }
-        let ips: Vec<_> = self.interfaces.chosen().map(|interface| interface.net).collect();
-        address.with_tcp(self.interfaces.location, self.port, &ips)
+        let (ips, port): (Vec<_>, _) = match self.advertised {
+            Some(Advertised { ip, port }) => (vec![ip.into()], port.unwrap_or(self.port)),
+            None => (self.interfaces.chosen().map(|interface| interface.net).collect(), self.port),
+        };
+        address.with_port(self.interfaces.location, port, &ips, self.offers)
     }
 
     /// Where it listens, in words.
@@ -65,11 +73,21 @@ impl Bound {
     }
 }
 
-fn listen_within(ips: &[IpAddr], range: Option<RangeInclusive<u16>>) -> Result<(Vec<Socket>, u16)> {
+struct Listening {
+    listeners: Vec<Socket>,
+    datagram_sockets: Vec<UdpSocket>,
+    port: u16,
+}
+
+fn listen_within(
+    ips: &[IpAddr],
+    range: Option<RangeInclusive<u16>>,
+    offers: Offers,
+) -> Result<Listening> {
     // Two endpoints that race for a port can both lose it, hence the second pass.
     let (ports, passes) = range.clone().map_or((0..=0, TRIES_FOR_ANY_PORT), |range| (range, 2));
     for port in std::iter::repeat_n(ports, passes).flatten() {
-        match listen(ips, port) {
+        match listen(ips, port, offers) {
             Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {}
             Err(cause) if port != 0 => {
                 return Err(sockets::failure(
@@ -91,8 +109,8 @@ fn listen_within(ips: &[IpAddr], range: Option<RangeInclusive<u16>>) -> Result<(
 }
 
 /// Listens on one port, or if that is 0 on any one, at each of `ips`.
-fn listen(ips: &[IpAddr], mut port: u16) -> io::Result<(Vec<Socket>, u16)> {
-    let mut listeners = Vec::new();
+fn listen(ips: &[IpAddr], mut port: u16, offers: Offers) -> io::Result<Listening> {
+    let (mut listeners, mut datagram_sockets) = (Vec::new(), Vec::new());
     for &ip in ips {
         let place = SocketAddr::new(ip, port);
         let listener = sockets::open(Domain::for_address(place))?;
@@ -105,6 +123,14 @@ fn listen(ips: &[IpAddr], mut port: u16) -> io::Result<(Vec<Socket>, u16)> {
         listener.listen(i32::MAX)?;
         port = listener.local_addr()?.as_socket().map_or(port, |place| place.port());
         listeners.push(listener);
+        if offers.contains(Offers::UDP) {
+            let socket = Socket::new(Domain::for_address(place), Type::DGRAM, None)?;
+            if ip.is_ipv6() {
+                socket.set_only_v6(true)?;
+            }
+            socket.bind(&SocketAddr::new(ip, port).into())?;
+            datagram_sockets.push(socket.into());
+        }
     }
-    Ok((listeners, port))
+    Ok(Listening { listeners, datagram_sockets, port })
 }

@@ -3,7 +3,6 @@
 use std::{
     io::{self, IoSliceMut},
     os::fd::AsFd,
-    slice,
 };
 
 use rustix::{
@@ -11,13 +10,9 @@ use rustix::{
     net::{RecvAncillaryBuffer, RecvFlags, recv, recvmsg},
 };
 
-use super::{
-    pool::Pool,
-    wire::{self, PREFIX},
-};
-use crate::{
-    frame::{Header, MAX_BODY},
-    provider::contract::{LinkIndex, Sink, Slot},
+use crate::provider::{
+    contract::Sink,
+    framing::{self, Malformed, PREFIX, Partial, Reader},
 };
 
 /// The size of the buffer that all links read into.
@@ -26,14 +21,6 @@ pub(super) const SCRATCH: usize = 64 << 10;
 const LARGE: usize = 32 << 10;
 /// How far to read beyond such a body, as another is likely to follow.
 const LOOK_AHEAD: usize = 1 << 10;
-
-/// What an inbox needs in order to read.
-pub(super) struct Reader<'a, S> {
-    pub sink: &'a mut S,
-    pub link: LinkIndex,
-    pub slot: Slot,
-    pub pool: &'a mut Pool,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Read {
@@ -51,14 +38,6 @@ pub(super) struct Inbox {
     prefix_len: usize,
     partial: Option<Partial>,
     after_large: bool,
-}
-
-struct Partial {
-    header: Header,
-    len: usize,
-    done: usize,
-    /// Where the body gathers if the sink has no place for it.
-    gathered: Option<Vec<u8>>,
 }
 
 impl Inbox {
@@ -102,69 +81,11 @@ impl Inbox {
         if let Some(whole) = self.partial.take_if(|partial| partial.done == partial.len) {
             whole.deliver(to);
         }
-        self.cut(bytes, to)?;
+        let note_len = |len| self.after_large = len >= LARGE;
+        let left = framing::cut(bytes, &mut self.partial, to, note_len)
+            .map_err(|Malformed| io::Error::other("it sent a frame that is too long"))?;
+        self.prefix[..left.len()].copy_from_slice(left);
+        self.prefix_len = left.len();
         Ok(if count == room { Read::Full } else { Read::Some })
-    }
-
-    /// Delivers the whole frames in `bytes`, and keeps what is left.
-    fn cut(&mut self, mut bytes: &[u8], to: &mut Reader<'_, impl Sink>) -> io::Result<()> {
-        while let Some((prefix, rest)) = bytes.split_first_chunk() {
-            let (header, len) = wire::decode(prefix);
-            self.after_large = len >= LARGE;
-            if let Some((body, rest)) = rest.split_at_checked(len) {
-                to.sink.frame(to.link, to.slot, &header, body);
-                bytes = rest;
-            } else if len <= MAX_BODY {
-                self.partial = Some(Partial::start(header, len, rest, to));
-                bytes = &[];
-            } else {
-                return Err(io::Error::other(format!("it sent a frame of {len} bytes")));
-            }
-        }
-        self.prefix[..bytes.len()].copy_from_slice(bytes);
-        self.prefix_len = bytes.len();
-        Ok(())
-    }
-}
-
-impl Partial {
-    fn start(header: Header, len: usize, first: &[u8], to: &mut Reader<'_, impl Sink>) -> Self {
-        let place = to.sink.landing(to.link, to.slot, &header, len);
-        let mut gathered = None;
-        if let Some(place) = place {
-            // SAFETY: the sink has just named room for `len` bytes, and `first` is shorter.
-            unsafe { place.copy_from_nonoverlapping(first.as_ptr(), first.len()) };
-        } else {
-            let buffer = gathered.insert(to.pool.take());
-            buffer.reserve_exact(len);
-            buffer.extend_from_slice(first);
-            buffer.resize(len, 0);
-        }
-        Self { header, len, done: first.len(), gathered }
-    }
-
-    /// Where the rest of the body goes: nowhere, if its transfer was abandoned.
-    fn rest(&mut self, to: &mut Reader<'_, impl Sink>) -> &mut [u8] {
-        if let Some(buffer) = &mut self.gathered {
-            return &mut buffer[self.done..];
-        }
-        match to.sink.landing(to.link, to.slot, &self.header, self.len) {
-            // SAFETY: the sink has just named room for `len` bytes. Only the kernel uses the slice,
-            // before the next call on the sink.
-            Some(place) => unsafe {
-                slice::from_raw_parts_mut(place.add(self.done), self.len - self.done)
-            },
-            None => &mut [],
-        }
-    }
-
-    fn deliver(self, to: &mut Reader<'_, impl Sink>) {
-        match self.gathered {
-            Some(body) => {
-                to.sink.frame(to.link, to.slot, &self.header, &body);
-                to.pool.give(body);
-            }
-            None => to.sink.landed(to.link, to.slot, &self.header, self.len),
-        }
     }
 }

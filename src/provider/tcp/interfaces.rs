@@ -18,6 +18,7 @@ use crate::{
 /// How the interfaces of containers and virtual machines start. They seldom lead to other hosts.
 const BRIDGES: [&str; 8] = ["docker", "br-", "virbr", "cni", "podman", "lxc", "lxd", "kube"];
 
+#[derive(Clone)]
 pub(crate) struct Interface {
     pub name: String,
     pub net: IpNet,
@@ -25,6 +26,7 @@ pub(crate) struct Interface {
     pub chosen: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Interfaces {
     /// The most useful first.
     pub all: Vec<Interface>,
@@ -98,7 +100,7 @@ impl Interfaces {
 }
 
 /// The wildcard address of the same family.
-pub(super) fn any_like(ip: IpAddr) -> IpAddr {
+pub(crate) fn any_like(ip: IpAddr) -> IpAddr {
     if ip.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() }
 }
 
@@ -116,13 +118,14 @@ pub(super) fn list<'a>(interfaces: impl IntoIterator<Item = &'a Interface>) -> S
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::Offers;
 
     fn candidates(theirs: &str, location: Option<u64>) -> String {
         let nets = |list: &str| list.split(' ').map(|net| net.parse().unwrap()).collect::<Vec<_>>();
         let own = nets("127.0.0.1/8 10.1.0.1/16 172.17.0.1/16").into_iter();
         let all = own.map(|net| Interface { name: String::new(), net, chosen: true }).collect();
         let here = Interfaces { all, filtered: false, location: Some(1) };
-        let to = Address::random().unwrap().with_tcp(location, 9, &nets(theirs));
+        let to = Address::random().unwrap().with_port(location, 9, &nets(theirs), Offers::TCP);
         here.candidates(&to, Some(9))
             .iter()
             .map(|at| at.ip().to_string())

@@ -10,11 +10,9 @@ mod interfaces;
 mod link;
 mod outbox;
 mod polling;
-mod pool;
 #[cfg(test)]
 mod tests;
 mod watchdog;
-pub(super) mod wire;
 
 use std::{
     io,
@@ -23,14 +21,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use {bound::Bound, interfaces::Interfaces};
+pub(crate) use {
+    bound::Bound,
+    interfaces::{Interfaces, any_like},
+};
 
-use self::{link::Link, outbox::Outbox, pool::Pool};
+use self::{link::Link, outbox::Outbox};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
+    pool::Pool,
     sockets::{Event, Identity, Switchboard},
 };
-use crate::{address::Address, buffer::Buffer, error::Result, frame::Header, settings::Settings};
+use crate::{
+    address::{Address, Offers},
+    buffer::Buffer,
+    error::Result,
+    frame::{Header, MAX_BODY},
+    settings::{ProviderName, Settings},
+};
 
 /// Up to this, copying a body costs less than a system call of its own would.
 const SMALL_BODY: usize = 16 << 10;
@@ -64,12 +72,17 @@ pub(crate) struct Tcp {
     pool: Pool,
     interfaces: Interfaces,
     timeout: Duration,
+    /// If not, it only listens, so that peers can tell whether this endpoint lives.
+    carries: bool,
 }
 
 impl Tcp {
     /// Starts to listen: at `serve`, or else where the settings say.
     pub fn bind(settings: &Settings, serve: Option<SocketAddr>) -> Result<Bound> {
-        Bound::new(settings, serve)
+        let mut offers = Offers::empty();
+        offers.set(Offers::TCP, settings.allows(ProviderName::Tcp));
+        offers.set(Offers::UDP, settings.allows(ProviderName::Udp));
+        Bound::new(settings, serve, offers)
     }
 
     pub fn new(bound: Bound, me: Arc<Identity>, settings: &Settings) -> Result<Self> {
@@ -89,6 +102,7 @@ impl Tcp {
             pool: Pool::default(),
             interfaces: bound.interfaces,
             timeout: settings.timeout,
+            carries: settings.allows(ProviderName::Tcp),
         })
     }
 
@@ -150,7 +164,7 @@ impl Tcp {
 
 impl Transport for Tcp {
     fn routes(&self, to: &Address) -> usize {
-        usize::from(to.tcp_port().is_some())
+        usize::from(self.carries && to.tcp_port().is_some())
     }
 
     fn dial(&mut self, to: &Address, _route: usize, slot: Slot) -> LinkIndex {
@@ -167,6 +181,10 @@ impl Transport for Tcp {
 
     fn costs(&self, _link: LinkIndex) -> Costs {
         COSTS
+    }
+
+    fn longest(&self) -> usize {
+        MAX_BODY
     }
 
     fn piece(&mut self, link: LinkIndex, transfer: &Buffer, _left: usize) -> usize {

@@ -7,10 +7,9 @@ use rustix::{
     net::{SendAncillaryBuffer, SendFlags, send, sendmsg},
 };
 
-use super::{pool::Pool, wire};
 use crate::{
     frame::{Header, MAX_BODY},
-    provider::{contract::Body, sockets::SEND_FLAGS},
+    provider::{contract::Body, framing, pool::Pool, sockets::SEND_FLAGS},
 };
 
 // Through rustix, as the C library's wrappers add a cancellation point to every call.
@@ -45,7 +44,7 @@ impl Outbox {
     /// Copies a frame in.
     #[inline]
     pub fn hold(&mut self, header: &Header, body: &Body<'_>, pool: &mut Pool) {
-        self.borrow(pool).extend_from_slice(&wire::encode(header, body.len()));
+        self.borrow(pool).extend_from_slice(&framing::encode(header, body.len()));
         body.append_to(&mut self.bytes);
     }
 
@@ -64,7 +63,7 @@ impl Outbox {
         body: &[u8],
         pool: &mut Pool,
     ) -> io::Result<bool> {
-        let prefix = wire::encode(header, body.len());
+        let prefix = framing::encode(header, body.len());
         let parts = [&self.bytes[self.sent..], &prefix, body].map(io::IoSlice::new);
         let control = &mut SendAncillaryBuffer::default();
         let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));

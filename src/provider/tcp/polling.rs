@@ -2,13 +2,10 @@
 
 use std::{io, mem, time::Instant};
 
-use super::{
-    Tcp,
-    inbox::{Read, Reader},
-    link::Link,
-};
+use super::{Tcp, inbox::Read, link::Link};
 use crate::provider::{
     contract::{LinkIndex, Sink},
+    framing::Reader,
     sockets::Event,
 };
 
@@ -60,7 +57,9 @@ impl Tcp {
 
     fn ask_switchboard(&mut self, sink: &mut impl Sink) -> bool {
         let mut events = mem::take(&mut self.events);
-        self.board.poll(&mut events);
+        let carries = self.carries;
+        self.board
+            .poll_admitting(&mut events, |address, ahead| carries && sink.admits(address, ahead));
         let mut happened = false;
         for event in events.drain(..) {
             match event {

@@ -3,10 +3,7 @@ use std::{io::Write, ops::Range, ptr::NonNull};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
-use crate::{
-    Cursor, Error, ErrorKind,
-    frame::{MAX_BODY, MIN_BODY},
-};
+use crate::{Cursor, Error, ErrorKind, frame::MIN_BODY, provider::framing};
 
 /// Records what a provider reports. It has a place for the bodies of odd-numbered frames.
 #[derive(Default)]
@@ -275,7 +272,7 @@ fn a_link_that_was_read_directly_for_long_is_watched_again_when_needed() {
 fn a_stream_may_be_cut_at_any_byte() {
     let (a, mut b) = pair(&[]);
     let len = |id| id as usize * 3;
-    let frame = |id| [&wire::encode(&header(id), len(id))[..], &payload(id, len(id))].concat();
+    let frame = |id| [&framing::encode(&header(id), len(id))[..], &payload(id, len(id))].concat();
     let stream: Vec<u8> = (0..12).flat_map(frame).collect();
     for step in [1, 5, 27, 29, 61] {
         for piece in stream.chunks(step) {
@@ -291,7 +288,7 @@ fn a_stream_may_be_cut_at_any_byte() {
 #[test]
 fn the_rest_of_an_abandoned_body_is_skipped() {
     let (mut a, mut b) = pair(&[]);
-    a.write_raw(&[&wire::encode(&header(1), 9000)[..], &[7; 1000]].concat());
+    a.write_raw(&[&framing::encode(&header(1), 9000)[..], &[7; 1000]].concat());
     run([&mut b], |[b]| b.seen.place.get(999) == Some(&7));
     b.seen.abandoned = true;
     a.write_raw(&[7; 8000]);
@@ -303,7 +300,7 @@ fn the_rest_of_an_abandoned_body_is_skipped() {
 #[test]
 fn an_oversized_frame_ends_the_link() {
     let (a, mut b) = pair(&[]);
-    a.write_raw(&wire::encode(&header(0), MAX_BODY + 1));
+    a.write_raw(&framing::encode(&header(0), MAX_BODY + 1));
     run([&mut b], |[b]| !b.seen.downs.is_empty());
     assert!(b.seen.frames.is_empty() && !b.send(0, 8));
 }

@@ -43,7 +43,7 @@ use super::{
     tcp::{Bound, Interfaces},
 };
 use crate::{
-    address::Address,
+    address::{Address, Offers},
     buffer::Buffer,
     error::{Error, ErrorKind, Result},
     frame::Header,
@@ -63,7 +63,7 @@ pub(crate) struct Ports {
 impl Ports {
     pub fn open(settings: &Settings) -> Result<Self> {
         let rails = open_each(settings, Rail::open)?;
-        Ok(Self { rails, bound: Bound::new(settings, None)? })
+        Ok(Self { rails, bound: Bound::new(settings, None, Offers::empty())? })
     }
 
     pub fn advertise(&self, address: Address) -> Address {

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     frame::{Body, Header},
-    provider::tcp::wire,
+    provider::framing,
 };
 
 /// The longest body.
@@ -29,13 +29,13 @@ pub(super) const EMPTY: usize = size_of::<Prefix>();
 
 #[inline]
 pub(super) fn frame_len(body: &Body<'_>) -> usize {
-    wire::PREFIX + body.len()
+    framing::PREFIX + body.len()
 }
 
 #[inline]
 pub(super) fn write_frame(to: &mut [u8], header: &Header, body: &Body<'_>) {
-    let (front, rest) = to.split_at_mut(wire::PREFIX);
-    front.copy_from_slice(&wire::encode(header, body.len()));
+    let (front, rest) = to.split_at_mut(framing::PREFIX);
+    front.copy_from_slice(&framing::encode(header, body.len()));
     body.copy_to(rest);
 }
 
@@ -43,7 +43,7 @@ pub(super) fn write_frame(to: &mut [u8], header: &Header, body: &Body<'_>) {
 #[inline]
 pub(super) fn read_frame<'a>(frames: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
     let (front, rest) = frames.split_first_chunk()?;
-    let (header, len) = wire::decode(front);
+    let (header, len) = framing::decode(front);
     let body;
     (body, *frames) = rest.split_at_checked(len)?;
     Some((header, body))

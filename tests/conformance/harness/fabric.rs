@@ -19,6 +19,7 @@ pub enum Fabric {
     Own,
     Shm,
     Tcp,
+    Udp,
     /// The first node has only tcp, and the others have shm too.
     Mixed,
     Sim,
@@ -63,6 +64,7 @@ impl Fabric {
             (Self::Own, _) => "self",
             (Self::Shm, _) => "shm",
             (Self::Tcp, _) | (Self::Mixed, 0) => "tcp",
+            (Self::Udp, _) => "udp",
             (Self::Mixed, _) => "shm,tcp",
             (Self::Sim, _) => "sim",
             (Self::Verbs | Self::Rdmacm | Self::VerbsRails, _) => "verbs",

@@ -73,35 +73,35 @@ macro_rules! with_rdma {
 
 macro_rules! everywhere {
     ($($test:tt)*) => {
-        with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim);
+        with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, udp: Udp, mixed: Mixed, sim: Sim);
     };
 }
 
 /// For tests that need distinct endpoints.
 macro_rules! between_endpoints {
-    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed, sim: Sim); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, udp: Udp, mixed: Mixed, sim: Sim); };
 }
 
 /// For tests that need threads, descriptors or real time.
 macro_rules! in_real_time {
-    ($($test:tt)*) => { with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, mixed: Mixed); };
+    ($($test:tt)*) => { with_rdma!($($test)* on_self: Own, shm: Shm, tcp: Tcp, udp: Udp, mixed: Mixed); };
 }
 
 /// For tests that need both.
 macro_rules! over_real_links {
-    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, mixed: Mixed); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, udp: Udp, mixed: Mixed); };
 }
 
 macro_rules! between_processes {
-    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp); };
+    ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, udp: Udp); };
 }
 
 macro_rules! over_rdma {
     ($($test:tt)*) => { instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm); };
 }
 
-macro_rules! over_tcp {
-    ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp); };
+macro_rules! over_sockets {
+    ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp, udp: Udp); };
 }
 
 macro_rules! simulated {
