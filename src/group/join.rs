@@ -99,7 +99,12 @@ fn open(
     rank: usize,
     exchange: impl FnOnce(&[u8]) -> Result<Roster>,
 ) -> Result<Group> {
-    let endpoint = Endpoint::builder().settings(settings).name(format!("rank {rank}")).build()?;
+    // With auto progress, what was posted goes on while the program computes or awaits other things.
+    let endpoint = Endpoint::builder()
+        .auto_progress(true)
+        .settings(settings)
+        .name(format!("rank {rank}"))
+        .build()?;
     let roster = exchange(&endpoint.address().to_bytes())?;
     endpoint.set_crowded(roster.is_crowded());
     let member = |(address, &host): (&Vec<u8>, &usize)| {

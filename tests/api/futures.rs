@@ -2,7 +2,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
@@ -37,6 +37,24 @@ fn messages_match_in_the_order_of_the_calls_not_of_the_awaits() {
             }
             Ok(())
         })
+    });
+}
+
+#[test]
+fn transfers_go_on_while_nobody_polls() {
+    let sent = Barrier::new(2);
+    job(2, move |world| {
+        if world.rank() == 0 {
+            world.send(1, 0, &pattern(LARGE, 0))?;
+            assert!(world.recv_vec::<u8>(1, 0)?.1 == pattern(LARGE, 1));
+            sent.wait();
+            return Ok(());
+        }
+        let recv = world.recv_async(0, 0, vec![0; LARGE]);
+        let send = world.send_async(0, 0, pattern(LARGE, 1));
+        sent.wait();
+        assert!(block_on(recv)?.1 == pattern(LARGE, 0));
+        Ok(block_on(send).map(drop)?)
     });
 }
 
