@@ -1,6 +1,7 @@
 //! The `tagwire` command.
 
 mod commands;
+mod doctor;
 mod ompi;
 mod perf;
 mod run;

@@ -50,9 +50,9 @@ fn write_text(out: &mut impl Write, providers: &[ProviderInfo]) -> io::Result<()
     for provider @ ProviderInfo { name, rejected, detail, .. } in providers {
         match rejected {
             None => {
-                writeln!(out, "  {name:6} on   {:22} {detail}", abilities(provider).join(", "))?
+                writeln!(out, "  {name:8} on   {:22} {detail}", abilities(provider).join(", "))?
             }
-            Some(reason) => writeln!(out, "  {name:6} off  {reason}")?,
+            Some(reason) => writeln!(out, "  {name:8} off  {reason}")?,
         }
     }
     writeln!(out, "\nLimits, on every provider")?;

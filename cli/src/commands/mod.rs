@@ -1,5 +1,6 @@
 //! The subcommands, a file each.
 
+mod doctor;
 mod env;
 mod info;
 mod mpirun;
@@ -13,6 +14,7 @@ pub enum Command {
     Mpirun(mpirun::Mpirun),
     Env(env::Env),
     Info(info::Info),
+    Doctor(doctor::Doctor),
     Run(run::Run),
     Perf(perf::Perf),
 }
@@ -23,6 +25,7 @@ impl Command {
             Self::Mpirun(command) => command.run(),
             Self::Env(command) => command.run(),
             Self::Info(command) => command.run(),
+            Self::Doctor(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Perf(command) => command.run(),
         }

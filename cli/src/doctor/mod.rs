@@ -1,0 +1,51 @@
+//! The checklist of `tagwire doctor`, in the order in which things depend on each other.
+
+mod host;
+mod job;
+mod open_mpi;
+mod rdma;
+mod report;
+mod trial;
+
+use anyhow::Result;
+use tagwire::Settings;
+use tagwire::launch::Launch;
+
+use self::report::{Check, Findings, Report};
+
+/// Runs every check. Of a job's ranks, only the first gets the report.
+pub fn examine() -> Result<Option<Report>> {
+    let launch = Launch::detect()?;
+    let settings = Settings::from_env();
+    let mut checks = Vec::new();
+    let mut working = Vec::new();
+    match &settings {
+        Ok(settings) => {
+            checks.push(Check::ok("settings", "valid"));
+            let survey = tagwire::rdma_survey(settings);
+            checks.extend(rdma::checks(&survey, is_named("verbs") || is_named("verbs-ud")));
+            checks.push(host::locked_memory(survey.hardware));
+            checks.extend([host::descriptors(), host::cross_memory_attach()]);
+            checks.extend(open_mpi::checks());
+            checks.push(host::subnets());
+            for provider in tagwire::providers(settings)? {
+                let check = trial::on_this_host(settings, &provider);
+                working.extend(check.passed().then_some(provider));
+                checks.push(check);
+            }
+        }
+        Err(why) => checks.push(Check::failed("settings", why, "correct or unset that variable")),
+    }
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mine = Findings { host, checks };
+    if launch.size() == 1 {
+        return Ok(Some(Report(vec![mine])));
+    }
+    job::examine(launch, settings.ok(), &working, mine)
+}
+
+/// Whether the user has asked for this provider by name, so that its absence is a failure.
+fn is_named(provider: &str) -> bool {
+    let list = std::env::var("TAGWIRE_PROVIDERS").unwrap_or_default().to_lowercase();
+    list.split(|c: char| !c.is_alphanumeric() && c != '-').any(|name| name == provider)
+}
