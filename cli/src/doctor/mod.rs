@@ -16,7 +16,10 @@ use self::report::{Check, Findings, Report};
 /// Runs every check. Of a job's ranks, only the first gets the report.
 pub fn examine() -> Result<Option<Report>> {
     let launch = Launch::detect()?;
-    let settings = Settings::from_env();
+    let settings = Settings::from_env().and_then(|mut settings| {
+        // Every trial would print a line.
+        settings.set("TAGWIRE_STATS", "0").map(|()| settings)
+    });
     let mut checks = Vec::new();
     let mut working = Vec::new();
     match &settings {
