@@ -20,8 +20,25 @@ pub static COPIES: Pool<Copied> = Pool::new();
 
 /// # Safety
 /// The arguments are those of an MPI call.
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn send(payload: Payload, to: Envelope) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        copy_and_send(payload.origin, payload.count, payload.datatype, to.comm, to.rank, to.tag)
+    }
+}
+
+/// Takes the fields one by one, in registers: structs would be laid out in memory for every mode.
+#[inline(never)]
+unsafe fn copy_and_send(
+    origin: *mut u8,
+    count: usize,
+    datatype: *const opal_datatype_t,
+    comm: *mut ompi_communicator_t,
+    rank: c_int,
+    tag: c_int,
+) -> c_int {
+    let (payload, to) = (Payload { origin, count, datatype }, Envelope { comm, rank, tag });
     // SAFETY: the caller's promise; the copy is ours until `discard`.
     unsafe {
         let (len, mut bytes) = (payload.size(), ptr::null_mut());

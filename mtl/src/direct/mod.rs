@@ -100,7 +100,7 @@ unsafe extern "C" fn isend(
             return buffered::send(payload, to);
         }
         let request = Request::take();
-        match Transfer::send(Request::arm(request), payload, to, mode) {
+        match Transfer::send(Request::transfer(request), payload, to, mode) {
             Some(outcome) => {
                 request::REQUESTS.give(request);
                 outcome
@@ -127,7 +127,7 @@ unsafe extern "C" fn irecv(
     unsafe {
         let request = Request::take();
         *handle = Request::hand_out(request, comm, datatype);
-        if let Some(outcome) = Transfer::recv(Request::arm(request), payload, from) {
+        if let Some(outcome) = Transfer::recv(Request::transfer(request), payload, from) {
             Request::end_unseen(request, outcome);
         }
     }

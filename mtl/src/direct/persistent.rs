@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use tagwire_ompi_host::{Payload, sys::*};
 
-use super::{COMPLETED, Request, buffered};
+use super::{Request, buffered};
 use crate::{
     ranks::Envelope,
     status::{self, Status},
@@ -27,8 +27,7 @@ impl Plan {
             (*request).plan = Some(self);
             (*request).ompi.req_persistent = true;
             (*request).ompi.req_state = OMPI_REQUEST_INACTIVE;
-            (*request).ompi.req_complete = COMPLETED;
-            (*request).ompi.req_status = status::SUCCESS;
+            Request::end_unseen(request, status::SUCCESS);
             Request::hand_out(request, self.envelope.comm, self.payload.datatype.cast_mut().cast())
         }
     }
@@ -91,7 +90,8 @@ pub unsafe extern "C" fn start(count: usize, handles: *mut *mut ompi_request_t) 
             }
             let request = handle.cast::<Request>();
             let plan = (*request).plan.expect("a persistent request has a plan");
-            let transfer = Request::arm(request);
+            let transfer = Request::transfer(request);
+            Request::arm(request);
             if let Some(outcome) = plan.post(transfer) {
                 Request::finish(transfer, &outcome);
             }

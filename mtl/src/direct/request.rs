@@ -34,15 +34,27 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request with the application as its one holder.
+    /// A request that is armed, and held by the application too. Spare requests are kept in that
+    /// state, so that a send that ends at once writes nothing to its request.
     #[inline]
     pub unsafe fn take() -> *mut Self {
         // SAFETY: see the type.
-        unsafe {
-            let this = REQUESTS.take(Self::new);
-            (*this).holders.store(1, Relaxed);
-            this
-        }
+        unsafe { REQUESTS.take(Self::new) }
+    }
+
+    #[inline]
+    fn reset(&mut self) {
+        *self.holders.get_mut() = 2;
+        self.ompi.req_complete = PENDING;
+        self.ompi.req_state = OMPI_REQUEST_ACTIVE;
+        self.ompi.req_persistent = false;
+        self.ompi.req_complete_cb = None;
+    }
+
+    #[inline]
+    pub unsafe fn transfer(this: *mut Self) -> *mut Transfer {
+        // SAFETY: see the type.
+        unsafe { &raw mut (*this).transfer }
     }
 
     #[cold]
@@ -61,18 +73,17 @@ impl Request {
         this.ompi.req_start = Some(persistent::start);
         this.ompi.req_free = Some(Self::free);
         this.ompi.req_cancel = Some(Self::cancel);
+        this.reset();
         this
     }
 
-    /// Makes the request pending and held by the endpoint, and returns the transfer to post.
-    #[inline]
-    pub unsafe fn arm(this: *mut Self) -> *mut Transfer {
+    /// Makes the request pending, and held by the endpoint.
+    pub unsafe fn arm(this: *mut Self) {
         // SAFETY: see the type.
         unsafe {
             host::count(&(*this).holders, 1);
             (*this).ompi.req_complete = PENDING;
             (*this).ompi.req_state = OMPI_REQUEST_ACTIVE;
-            &raw mut (*this).transfer
         }
     }
 
@@ -144,8 +155,7 @@ impl Request {
             if (*ompi).req_f_to_c_index != MPI_UNDEFINED {
                 tagwire_request_retire(ompi);
             }
-            (*ompi).req_persistent = false;
-            (*ompi).req_complete_cb = None;
+            (*this).reset();
             REQUESTS.give(this);
         }
     }

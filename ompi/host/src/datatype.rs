@@ -59,7 +59,10 @@ impl Payload {
         unsafe {
             match self.contiguous() {
                 Some(start) => Buffer::new(start, self.size()),
-                None => Buffer::cursor(self.start_walk(walk), self.size()),
+                None => Buffer::cursor(
+                    start_walk(self.origin, self.count, self.datatype, walk),
+                    self.size(),
+                ),
             }
         }
     }
@@ -92,10 +95,16 @@ impl Payload {
             }
         }
     }
+}
 
-    #[inline(never)]
-    unsafe fn start_walk(self, walk: &mut Option<Walk>) -> NonNull<Walk> {
-        // SAFETY: as for `buffer`.
-        walk.insert(unsafe { Walk::new(self) }).into()
-    }
+/// Takes the fields one by one, in registers: a struct would be laid out in memory on every path.
+#[inline(never)]
+unsafe fn start_walk(
+    origin: *mut u8,
+    count: usize,
+    datatype: *const sys::opal_datatype_t,
+    walk: &mut Option<Walk>,
+) -> NonNull<Walk> {
+    // SAFETY: as for `Payload::buffer`.
+    walk.insert(unsafe { Walk::new(Payload { origin, count, datatype }) }).into()
 }

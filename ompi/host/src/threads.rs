@@ -52,8 +52,17 @@ impl<T> Guarded<T> {
     /// may own a `T`.
     #[inline]
     pub unsafe fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let _guard = threaded().then(|| self.lock.lock());
-        // SAFETY: the lock, or else MPI's thread level, keeps other threads out.
+        if threaded() {
+            return self.with_lock(work);
+        }
+        // SAFETY: MPI's thread level keeps other threads out.
+        work(unsafe { &mut *self.value.get() })
+    }
+
+    #[inline(never)]
+    fn with_lock<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _guard = self.lock.lock();
+        // SAFETY: the lock keeps other threads out.
         work(unsafe { &mut *self.value.get() })
     }
 }
@@ -87,7 +96,7 @@ impl<T> Pool<T> {
     #[inline]
     pub unsafe fn give(&self, object: *mut T) {
         // SAFETY: the caller's promise.
-        unsafe { self.spare.with(|spare| spare.push(object)) }
+        unsafe { self.spare.with(move |spare| spare.push(object)) }
     }
 
     /// Frees the objects that are not in use.
