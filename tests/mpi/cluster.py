@@ -39,7 +39,8 @@ exec cat
 REMOTE_SHELL = f"""#!/bin/sh
 pid=$(cat "{SHARED}/$1.pid") || exit 255
 shift
-exec nsenter --target "$pid" --net --uts --mount --ipc env -i PATH="$PATH" HOME=/tmp/home sh -c "$*"
+exec nsenter --target "$pid" --net --uts --mount --ipc --root \\
+    env -i -C /tmp/home PATH="$PATH" HOME=/tmp/home sh -c "$*"
 """
 
 # What Docker leaves on every host: the same address, leading nowhere.
@@ -58,9 +59,9 @@ class Cluster:
     pids: dict[str, int]
 
     def on(self, host: str, command: Words, variables: Variables = UNSET) -> Outcome:
-        enter = ["nsenter", f"--target={self.pids[host]}", *UNSHARE[1:], f"--wdns={SHARED}"]
+        enter = ["nsenter", f"--target={self.pids[host]}", *UNSHARE[1:], "--root"]
         own = {"HOME": "/tmp/home", "XDG_CACHE_HOME": "", "TMPDIR": "/tmp"}
-        return run([*enter, *command], own | dict(variables))
+        return run([*enter, "env", "-C", SHARED, *command], own | dict(variables))
 
     def shell(self, host: str, script: str) -> str:
         return self.on(host, ["sh", "-ec", script]).succeeded().stdout
