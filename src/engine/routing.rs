@@ -175,9 +175,11 @@ impl Engine {
             session.outlet.keeps =
                 self.providers.routes_on(session.routing.provider, &contact.address) > 1;
         }
+        // The dialer speaks first: its link may belong to a session that is not known yet.
+        let may_move = session.tie(session.routing.wanted).is_some_and(|to| to.dialed || to.heard);
         if session.outlet.link().is_none() {
             self.find_link(slot);
-        } else if session.routing.wanted.is_none() || self.state.closing {
+        } else if !may_move || self.state.closing {
             session.outlet.cancel_drain();
         } else if session.outlet.drain() {
             let wanted = session.routing.wanted;
@@ -256,7 +258,7 @@ impl Engine {
             return;
         }
         for tie in &mut session.routing.ties {
-            // The dialer speaks first: its link may belong to a session that is not known yet.
+            // Here too the dialer speaks first.
             let ours = tie.up && (tie.dialed || tie.heard || tie.spoken);
             if ours && !tie.retired && tie.link != outlet && tie.link != wanted {
                 let header = wire::header(wire::RETIRE, 0, 0, numbers);

@@ -222,3 +222,17 @@ fn crossing_dials_settle_on_one_link(on: Fabric) {
         b.reach(&a);
     });
 }
+
+#[apply(simulated)]
+fn a_send_straight_after_an_abort_arrives_whichever_the_peer_hears_of_first(on: Fabric) {
+    for_each_seed(|seed| {
+        let world = on.seeded(seed);
+        world.network.set_routes(1 + seed as usize % 2);
+        let [a, b] = [world.node(), world.node()];
+        let (first, second) = if seed % 4 < 2 { (&a, &b) } else { (&b, &a) };
+        first.reach(second);
+        a.endpoint.abort(a.peer(&b)).unwrap();
+        a.send_at(&b, Level::Delivery, b"again").ok();
+        b.recv(ANY, 5).holds(b"again");
+    });
+}

@@ -218,13 +218,15 @@ impl Traffic {
         for post in self.posts.iter().filter(|post| self.dead != Some(post.from)) {
             post.op.wait();
         }
-        // A marker may meet the end of an earlier session, but the living always meet again.
+        // Lets the last hang-ups arrive. On real links one may still meet a marker.
+        self.world.linger();
+        let tries = if self.severed && self.world.fabric != Fabric::Sim { 10 } else { 1 };
         for (from, to) in living().flat_map(|from| (0..self.nodes.len()).map(move |to| (from, to)))
         {
             let (node, options) = (&self.nodes[from], Options::default().level(Level::Delivery));
             let arrives =
                 || node.send_with(&self.nodes[to], 1, TAG, b"x", options).wait().error.is_none();
-            let tries = if self.severed { 3 } else { 1 };
+
             assert_eq!((0..tries).any(|_| arrives()), self.dead != Some(to), "from {from} to {to}");
         }
         self.world.linger();
