@@ -103,6 +103,8 @@ pub struct Session {
     pub number: u32,
     /// The peer's number for this session; 0 until it has spoken.
     pub peer_number: u32,
+    /// The peer's latest number in this session or an earlier one, or 0.
+    pub latest_peer_number: u32,
     /// Operations whose first frame is in the lane.
     pub opened: u32,
     /// One-sided operations, held ones included.
@@ -123,6 +125,7 @@ impl Session {
             routing: Routing::default(),
             number,
             peer_number: 0,
+            latest_peer_number: 0,
             opened: 0,
             one_sided: 0,
             bulk: VecDeque::new(),

@@ -50,6 +50,7 @@ impl State {
         old.credit.close(&mut self.pool);
         session.routing.ties = std::mem::take(&mut old.routing.ties);
         session.routing.provider = old.routing.provider;
+        session.latest_peer_number = old.latest_peer_number;
         session.routing.changed = !session.routing.ties.is_empty();
         *old = session;
         self.list(slot);

@@ -18,6 +18,8 @@ use crate::{
 
 /// A peer whose links keep breaking before it says a word is given up after this many.
 const SILENT_BREAKS: u8 = 32;
+/// Session numbers count up, but from anywhere after a restart, so only near ones can be compared.
+const RECENT_SESSIONS: u32 = 1024;
 
 impl State {
     /// Makes sure that there is a link to the peer, or that one is being sought.
@@ -117,7 +119,10 @@ impl State {
         let (theirs, mine) = ((header.second >> 32) as u32, header.second as u32);
         let session = &mut self.contacts[slot].session;
         let Some(&mut tie) = session.tie(link) else { return Ok(()) };
-        if mine != 0 && mine != session.number {
+        // A link that the peer gave up can be slower than the one that replaced it.
+        let latest = session.latest_peer_number;
+        let outrun = latest != 0 && (1..=RECENT_SESSIONS).contains(&latest.wrapping_sub(theirs));
+        if outrun || (mine != 0 && mine != session.number) {
             self.on_down(
                 link,
                 slot,
@@ -136,7 +141,7 @@ impl State {
             self.end_session(slot, ErrorKind::PeerLost);
         }
         let session = &mut self.contacts[slot].session;
-        session.peer_number = theirs;
+        (session.peer_number, session.latest_peer_number) = (theirs, theirs);
         session.routing.breaks = 0;
         let tie = session.tie(link).expect("it was kept");
         tie.heard = true;
