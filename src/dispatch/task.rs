@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Dispatcher, Open, Operation, Started, Waiter, context_of, operation::Stop};
+use super::{Dispatcher, Open, Operation, SUCCESS, Started, Waiter, context_of, operation::Stop};
 use crate::{Completion, Error, Result};
 
 /// How long a future asks to be polled again before it parks.
@@ -43,8 +43,6 @@ enum Progress {
     Unused,
     /// The operation was not posted, or failed as it was.
     Failed(Error),
-    /// It succeeded as it was posted, and `completion` is its entry.
-    Ended,
     Posted {
         dispatcher: Arc<Open>,
         stop: Stop,
@@ -52,7 +50,7 @@ enum Progress {
     },
 }
 
-/// An operation that has something to tell. Until it has ended, it must be abandoned or leaked
+/// An operation that did not succeed as it was posted. Until it has ended, it must be abandoned or leaked
 /// rather than dropped. It owns its [`Landing`], without a `Box`'s claim that nothing else points there.
 pub(super) struct Task(NonNull<Landing>);
 
@@ -90,39 +88,45 @@ impl Landing {
 }
 
 impl Task {
-    /// Returns `None` if the operation has succeeded already, with nothing to tell.
+    /// Posts `operation`, and gives its task to `pending` or its outcome to `ended`.
     ///
     /// # Safety
     /// The operation's buffers are valid until the task ends, or go to `abandon`.
     #[inline(always)]
-    pub unsafe fn post(dispatcher: &Arc<Open>, operation: Result<impl Operation>) -> Option<Self> {
+    pub unsafe fn post<B, T>(
+        dispatcher: &Arc<Open>,
+        operation: impl Operation,
+        buffer: B,
+        pending: impl FnOnce(Self, B) -> T,
+        ended: impl Fn(Result<&Completion>, B) -> T,
+    ) -> T {
         let mut task = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Self::allocate);
-        let started = match operation {
-            // SAFETY: the caller's promise; and the task, or the dispatcher after it, keeps the landing.
-            Ok(operation) => unsafe { operation.post(dispatcher, task.context()) },
-            Err(error) => Err(error),
-        };
-        let progress = match started {
+        // SAFETY: the caller's promise; and the task, or the dispatcher after it, keeps the landing.
+        match unsafe { operation.post(dispatcher, task.context()) } {
             Ok(Started::Succeeded) => {
                 task.recycle();
-                return None;
-            }
-            Ok(Started::Pending(stop)) => {
-                Progress::Posted { dispatcher: Arc::clone(dispatcher), stop, waiting_since: None }
+                ended(Ok(&SUCCESS), buffer)
             }
             Ok(Started::Ended(completion)) => {
-                // SAFETY: no entry follows, so nobody else has the landing.
-                unsafe { task.landing().completion.get().write(MaybeUninit::new(completion)) };
-                dispatcher.check(&completion).map_or_else(Progress::Failed, |()| Progress::Ended)
+                task.recycle();
+                ended(dispatcher.check(&completion).map(|()| &completion), buffer)
             }
-            Err(error) => Progress::Failed(error),
-        };
-        if !matches!(progress, Progress::Posted { .. }) {
-            task.landing().state.store(ENDED, Ordering::Relaxed);
+            Ok(Started::Pending(stop)) => {
+                let dispatcher = Arc::clone(dispatcher);
+                *task.progress_mut() = Progress::Posted { dispatcher, stop, waiting_since: None };
+                pending(task, buffer)
+            }
+            Err(error) => ended(Err(error), buffer),
         }
-        // The old value is `Unused`.
-        mem::forget(mem::replace(task.progress_mut(), progress));
-        Some(task)
+    }
+
+    /// A task that has ended with `error`.
+    #[cold]
+    pub fn failed(error: Error) -> Self {
+        let mut task = Self::allocate();
+        task.landing().state.store(ENDED, Ordering::Relaxed);
+        *task.progress_mut() = Progress::Failed(error);
+        task
     }
 
     #[inline]
@@ -186,7 +190,6 @@ impl Task {
             Progress::Posted { dispatcher, .. } => {
                 dispatcher.check(completion()).map(|()| completion())
             }
-            Progress::Ended => Ok(completion()),
             Progress::Failed(error) => Err(error.clone()),
             Progress::Unused => unreachable!("the task was posted"),
         }

@@ -1,7 +1,7 @@
 //! Futures, which own their buffers.
 
 use std::{
-    fmt,
+    fmt, mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -9,7 +9,7 @@ use std::{
 
 use bytemuck::Pod;
 
-use super::{Open, Operation, SUCCESS, task::Task};
+use super::{Open, Operation, task::Task};
 use crate::{Completion, Error, Result};
 
 /// Memory that a future can own while it is sent: `Vec<T>`, `Arc<[T]>` to send one payload to many
@@ -104,11 +104,14 @@ impl<B> std::error::Error for Failed<B> {}
 /// ```
 #[must_use = "await it to learn the outcome; dropping it withdraws a receive"]
 pub struct Transfer<B: Send + 'static, R = B> {
-    /// None if the operation succeeded as it was posted, with nothing to tell.
-    task: Option<Task>,
-    /// None once the future has given its output.
-    buffer: Option<B>,
-    finish: Finish<B, R>,
+    state: State<B, R>,
+}
+
+enum State<B, R> {
+    Ready(R),
+    Waiting(Task, B, Finish<B, R>),
+    /// The future has given its output.
+    Over,
 }
 
 type Finish<B, R> = fn(&Completion, B) -> Result<R, Failed<B>>;
@@ -126,26 +129,60 @@ impl<B: Send + 'static, R> Transfer<B, R> {
         buffer: B,
         finish: Finish<B, R>,
     ) -> Self {
+        let failed = |error, buffer| State::Waiting(Task::failed(error), buffer, finish);
+        let operation = match operation {
+            Ok(operation) => operation,
+            Err(error) => return Self { state: failed(error, buffer) },
+        };
         // SAFETY: the caller's promise; and `drop` hands the buffer to a task that is pending.
-        Self { task: unsafe { Task::post(dispatcher, operation) }, buffer: Some(buffer), finish }
+        let state = unsafe {
+            Task::post(
+                dispatcher,
+                operation,
+                buffer,
+                |task, buffer| State::Waiting(task, buffer, finish),
+                #[inline(always)]
+                |outcome, buffer| match output(outcome, buffer, finish) {
+                    Ok(value) => State::Ready(value),
+                    Err(Failed { error, buffer }) => failed(error, buffer),
+                },
+            )
+        };
+        Self { state }
     }
 
     /// Withdraws a receive that no message has matched, so that it fails with `Cancelled` and gives
     /// its buffer back. Awaiting it tells which came first. Other operations are not affected.
     pub fn cancel(&self) {
-        if let Some(task) = &self.task {
+        if let Some(task) = self.task() {
             task.cancel();
         }
     }
 
     /// Whether the outcome has been delivered.
     pub(crate) fn has_ended(&self) -> bool {
-        self.task.as_ref().is_none_or(Task::has_ended)
+        self.task().is_none_or(Task::has_ended)
     }
 
     /// The error, if it has failed by now.
     pub(crate) fn into_error(self) -> Option<Error> {
-        self.task.as_ref().filter(|task| task.has_ended())?.outcome().err()
+        self.task().filter(|task| task.has_ended())?.outcome().err()
+    }
+
+    fn task(&self) -> Option<&Task> {
+        if let State::Waiting(task, ..) = &self.state { Some(task) } else { None }
+    }
+}
+
+#[inline(always)]
+fn output<B, R>(
+    outcome: Result<&Completion>,
+    buffer: B,
+    finish: Finish<B, R>,
+) -> Result<R, Failed<B>> {
+    match outcome {
+        Ok(completion) => finish(completion, buffer),
+        Err(error) => Err(Failed { error, buffer }),
     }
 }
 
@@ -157,27 +194,28 @@ impl<B: Send + 'static, R> Future for Transfer<B, R> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(task) = &mut self.task {
+        if let State::Waiting(task, ..) = &mut self.state {
             ready!(task.poll(context.waker()));
         }
-        let buffer = self.buffer.take().expect("a Transfer was polled after it ended");
-        let Some(task) = self.task.take() else {
-            return Poll::Ready((self.finish)(&SUCCESS, buffer));
-        };
-        let output = match task.outcome() {
-            Ok(completion) => (self.finish)(completion, buffer),
-            Err(error) => Err(Failed { error, buffer }),
-        };
-        task.finish();
-        Poll::Ready(output)
+        Poll::Ready(match mem::replace(&mut self.state, State::Over) {
+            State::Ready(value) => Ok(value),
+            State::Waiting(task, buffer, finish) => {
+                let output = output(task.outcome(), buffer, finish);
+                task.finish();
+                output
+            }
+            State::Over => panic!("a Transfer was polled after it ended"),
+        })
     }
 }
 
 impl<B: Send + 'static, R> Drop for Transfer<B, R> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(task) = self.task.take() {
-            task.abandon(Box::new(self.buffer.take()));
+        if self.task().is_some()
+            && let State::Waiting(task, buffer, _) = mem::replace(&mut self.state, State::Over)
+        {
+            task.abandon(Box::new(buffer));
         }
     }
 }

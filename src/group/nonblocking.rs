@@ -86,7 +86,7 @@ impl Group {
     }
 
     /// [`send`](Self::send) as a future, which gives `data` back.
-    #[inline]
+    #[inline(always)]
     pub fn send_async<B: Payload>(&self, to: usize, tag: u64, data: B) -> Transfer<B> {
         let send = self.sending(to, tag, data.elements());
         // SAFETY: a payload's elements stay in place.
@@ -94,7 +94,7 @@ impl Group {
     }
 
     /// [`recv`](Self::recv) as a future, which gives `buffer` back at the length it had.
-    #[inline]
+    #[inline(always)]
     pub fn recv_async<T: Pod + Send>(
         &self,
         from: impl Select<usize>,

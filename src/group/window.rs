@@ -143,7 +143,7 @@ impl<T: Pod> Window<T> {
     }
 
     /// [`put`](Self::put) as a future, which gives `data` back.
-    #[inline]
+    #[inline(always)]
     pub fn put_async<B: Payload<Element = T>>(
         &self,
         rank: usize,
@@ -156,7 +156,7 @@ impl<T: Pod> Window<T> {
     }
 
     /// [`get`](Self::get) as a future, which gives `buffer` back.
-    #[inline]
+    #[inline(always)]
     pub fn get_async(&self, rank: usize, offset: usize, mut buffer: Vec<T>) -> Transfer<Vec<T>>
     where
         T: Send,

@@ -46,27 +46,26 @@ impl<'a> End<'a> {
         check(&self.buffer, number)
     }
 
-    #[inline(always)]
-    async fn step_async(&mut self, sends: bool, number: u64) -> Result<()> {
-        if sends {
-            stamp(&mut self.buffer, number);
-            self.buffer = self.pair.send_async(self.other, DATA, take(&mut self.buffer)).await?;
-            return Ok(());
+    async fn steps_async(&mut self, count: u64, sends: impl Fn(u64) -> bool) -> Result<()> {
+        let mut buffer = take(&mut self.buffer);
+        for number in 0..count {
+            if sends(number) {
+                stamp(&mut buffer, number);
+                buffer = self.pair.send_async(self.other, DATA, buffer).await?;
+            } else {
+                buffer = self.pair.recv_async(self.other, DATA, buffer).await?.1;
+                check(&buffer, number)?;
+            }
         }
-        self.buffer = self.pair.recv_async(self.other, DATA, take(&mut self.buffer)).await?.1;
-        check(&self.buffer, number)
+        self.buffer = buffer;
+        Ok(())
     }
 
     /// Takes `count` steps, sending in those that `sends` picks.
     fn steps(&mut self, mode: Mode, count: u64, sends: impl Fn(u64) -> bool) -> Result<()> {
         match mode {
             Mode::Blocking => (0..count).try_for_each(|number| self.step(sends(number), number)),
-            Mode::Async => block_on(async {
-                for number in 0..count {
-                    self.step_async(sends(number), number).await?;
-                }
-                Ok(())
-            }),
+            Mode::Async => block_on(self.steps_async(count, sends)),
         }
     }
 }
