@@ -146,7 +146,7 @@ pub unsafe extern "C" fn send(
 unsafe fn completed(handler: *mut Handler, completion: &Completion) {
     // SAFETY: the handler is that of a fragment in flight.
     unsafe {
-        host::endpoint().explain(completion).unwrap_or_else(|error| fail(error));
+        host::explain(completion).unwrap_or_else(|error| fail(error));
         Fragment::sent(handler.byte_sub(mem::offset_of!(Fragment, handler)).cast(), true);
     }
 }

@@ -79,7 +79,7 @@ unsafe fn arrived(handler: *mut Handler, completion: &Completion) {
     let slot = handler.cast::<Slot>();
     // SAFETY: the handler is a slot's first field; the callback only reads the descriptor.
     unsafe {
-        host::endpoint().explain(completion).unwrap_or_else(|error| fragment::fail(error));
+        host::explain(completion).unwrap_or_else(|error| fragment::fail(error));
         let tag = completion.data.filter(|&tag| tag < MCA_BTL_TAG_MAX as u64);
         let trigger = tag.map(|tag| (tag, mca_btl_base_active_message_trigger[tag as usize]));
         let Some((tag, mca_btl_active_message_callback_t { cbfunc: Some(function), cbdata })) =

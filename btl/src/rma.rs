@@ -69,7 +69,7 @@ unsafe fn completed(handler: *mut Handler, completion: &Completion) {
     // SAFETY: the handler is an operation's first field.
     unsafe {
         if completion.error.is_some() {
-            host::endpoint().explain(completion).unwrap_or_else(|error| fail(error));
+            host::explain(completion).unwrap_or_else(|error| fail(error));
         }
         let operation = handler.cast::<Operation>();
         let callback = (*operation).callback;

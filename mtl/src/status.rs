@@ -55,7 +55,7 @@ pub fn of_error(error: Error) -> Status {
 #[cold]
 unsafe fn failure(completion: Completion) -> c_int {
     // SAFETY: as for `of_completion`.
-    let explained = unsafe { host::endpoint() }.explain(&completion);
+    let explained = unsafe { host::explain(&completion) };
     explained.err().map_or(MPI_ERR_OTHER, |error| of_error(error).MPI_ERROR)
 }
 

@@ -3,21 +3,29 @@
 //! `pml/cm` prepares a convertor and a request for every message, which costs more than tagwire
 //! takes to move it. In Open MPI 4.1 it also restarts a persistent buffered send with old data,
 //! leaks the datatypes of non-blocking sends, and races with threads that free a request. So the
-//! MTL puts these functions in its place in Open MPI's table, and leaves it the probes.
+//! MTL puts these functions in its place in Open MPI's table, and leaves it the rest.
 
 mod blocking;
 mod buffered;
 mod persistent;
 mod request;
 
-use std::ffi::{c_int, c_void};
+use std::{
+    ffi::{c_int, c_void},
+    ptr,
+};
 
 pub use blocking::send_and_wait;
 pub use request::COMPLETED;
 use request::Request;
 use tagwire_ompi_host::{Payload, sys::*};
 
-use crate::{ranks::Envelope, status, transfer::Transfer};
+use crate::{
+    probe::{improbe, iprobe},
+    ranks::Envelope,
+    status,
+    transfer::Transfer,
+};
 
 /// # Safety
 /// `pml/cm` has been selected, and has made no request yet.
@@ -26,6 +34,8 @@ pub unsafe fn install() {
     unsafe {
         mca_pml.pml_send = Some(send);
         mca_pml.pml_recv = Some(recv);
+        mca_pml.pml_probe = Some(probe);
+        mca_pml.pml_mprobe = Some(mprobe);
         mca_pml.pml_isend = Some(isend);
         mca_pml.pml_irecv = Some(irecv);
         mca_pml.pml_isend_init = Some(persistent::send_init);
@@ -132,4 +142,33 @@ unsafe extern "C" fn irecv(
         }
     }
     MPI_SUCCESS
+}
+
+unsafe extern "C" fn probe(
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    status: *mut ompi_status_public_t,
+) -> c_int {
+    // SAFETY: Open MPI has checked the arguments.
+    unsafe {
+        blocking::probe_and_wait(Envelope { comm, rank, tag }, |found| {
+            iprobe(ptr::null_mut(), comm, rank, tag, found, status)
+        })
+    }
+}
+
+unsafe extern "C" fn mprobe(
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    message: *mut *mut ompi_message_t,
+    status: *mut ompi_status_public_t,
+) -> c_int {
+    // SAFETY: Open MPI has checked the arguments.
+    unsafe {
+        blocking::probe_and_wait(Envelope { comm, rank, tag }, |found| {
+            improbe(ptr::null_mut(), comm, rank, tag, found, message, status)
+        })
+    }
 }

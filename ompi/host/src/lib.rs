@@ -18,7 +18,7 @@ pub use component::{component_data, component_header};
 pub use datatype::Payload;
 pub use endpoint::{acquire, endpoint, is_open, release};
 pub use object::{release_object, retain_object};
-pub use peers::{Ranks, peer_named};
+pub use peers::{Ranks, explain, peer_named};
 pub use progress::{Handler, progress, wait_until};
 pub use report::{fail_job, report};
 pub use threads::{Guarded, Pool, count, threaded};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tagwire::{Address, Error, ErrorKind, Peer, Result};
+use tagwire::{Address, Completion, Error, ErrorKind, Peer, Result, Source};
 
 use crate::{endpoint, sys};
 
@@ -66,6 +66,31 @@ pub unsafe fn peer_named(name: sys::opal_process_name_t) -> Result<Peer> {
     let peer = unsafe { endpoint().insert(&published_address(name)?) }?;
     KNOWN.lock().insert(key, peer);
     Ok(peer)
+}
+
+/// A completion's error in words, naming the peer by its rank in `MPI_COMM_WORLD`.
+///
+/// # Errors
+/// If the operation failed.
+///
+/// # Safety
+/// As for [`endpoint`].
+#[inline]
+pub unsafe fn explain(completion: &Completion) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { endpoint() }.explain(completion).map_err(|error| with_rank(error, completion.source))
+}
+
+#[cold]
+fn with_rank(error: Error, source: Source) -> Error {
+    let known = KNOWN.lock();
+    let Some(((_, rank), peer)) = known.iter().find(|(_, peer)| source == Source::Peer(**peer))
+    else {
+        return error;
+    };
+    let words = error.to_string();
+    let cause = words.strip_prefix(&format!("peer {}: ", peer.0)).unwrap_or(&words);
+    Error::new(error.kind(), format!("with rank {rank}: {cause}"))
 }
 
 pub(crate) fn forget_all() {

@@ -175,7 +175,7 @@ impl Flight {
     unsafe fn completed(handler: *mut Handler, completion: &Completion) {
         // SAFETY: the handler is a flight's first field.
         unsafe {
-            host::endpoint().explain(completion).unwrap_or_else(|error| fail(error));
+            host::explain(completion).unwrap_or_else(|error| fail(error));
             host::count(&(*handler.cast::<Self>()).pending, -1);
         }
     }

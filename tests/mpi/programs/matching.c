@@ -1,6 +1,7 @@
 // ranks: 3
 /* Order, wildcards, the tag bound, probes, cancelling and empty messages. */
 #include <limits.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -75,7 +76,8 @@ static void probes_see_what_a_receive_would_take(void) {
         MPI_Request request;
         int found, len = SIZES[i];
         fill(out, len, i);
-        if (rank == 2) MPI_Send(out, len, MPI_BYTE, 0, i, WORLD);
+        /* A probe that waits long also watches the sender. */
+        if (rank == 2) usleep(i % 2 * 50000), MPI_Send(out, len, MPI_BYTE, 0, i, WORLD);
         if (rank != 0) continue;
         MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
         CHECK(describes(&status, 2, i, len));
