@@ -88,6 +88,9 @@ bitflags::bitflags! {
         const QUIET = 1 << 1;
         /// Hold this operation, and all after it, until earlier ones to the peer have completed.
         const FENCE = 1 << 2;
+        /// The caller is about to wait for this receive. With [`Self::IMMEDIATE`], posting it may
+        /// then spend a microsecond watching for its message, which is the quickest way to get it.
+        const AWAITED = 1 << 3;
     }
 }
 

@@ -49,7 +49,8 @@ fn pop<T: Copy, const N: usize>(
         thread::yield_now();
     }
     // SAFETY: each test has one reader, and the ring is ready.
-    unsafe { reader.pop(ring, |cell| read(*cell)) };
+    let urgent = unsafe { reader.read(ring, |cell| read(*cell)) };
+    reader.advance(ring, urgent);
 }
 
 #[test]

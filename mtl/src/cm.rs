@@ -61,7 +61,11 @@ pub unsafe extern "C" fn irecv(
 ) -> c_int {
     let from = Envelope { comm, rank, tag };
     // SAFETY: as for `isend`.
-    unsafe { start(request, |transfer| Transfer::recv(transfer, payload(convertor), from)) }
+    unsafe {
+        start(request, |transfer| {
+            Transfer::recv(transfer, payload(convertor), from, tagwire::Flags::empty())
+        })
+    }
 }
 
 pub unsafe extern "C" fn imrecv(

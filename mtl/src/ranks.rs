@@ -28,6 +28,14 @@ impl Envelope {
     /// # Safety
     /// The communicator is valid.
     #[inline]
+    pub unsafe fn known_peer(self) -> Option<Peer> {
+        // SAFETY: the caller's promise; `add_comm` has run.
+        unsafe { (*(*self.comm).c_pml_comm.cast::<Ranks>()).known(self.rank) }
+    }
+
+    /// # Safety
+    /// The communicator is valid.
+    #[inline]
     pub unsafe fn group(self) -> u32 {
         // SAFETY: the caller's promise.
         unsafe { (*self.comm).c_contextid }

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use tagwire::{
-    Buffer, Claim, Completion, ErrorKind, Filter, Level, Options, Peer, Posted, Received, RecvId,
-    Result, Tag,
+    Buffer, Claim, Completion, ErrorKind, Filter, Flags, Level, Options, Peer, Posted, Received,
+    RecvId, Result, Tag,
 };
 use tagwire_ompi_host::{self as host, Handler, Payload, Walk, sys::*};
 
@@ -34,7 +34,7 @@ pub struct Transfer {
 #[derive(Clone, Copy)]
 pub enum Post {
     Send { peer: Peer, group: u32, tag: Tag, buffer: Buffer, options: Options },
-    Recv { filter: Filter, buffer: Buffer },
+    Recv { filter: Filter, buffer: Buffer, flags: Flags },
 }
 
 impl Post {
@@ -51,6 +51,30 @@ impl Transfer {
     #[inline]
     pub fn new(finish: unsafe fn(*mut Self, &Status)) -> Self {
         Self { handler: Handler(Self::completed), finish, receive: RecvId::default(), walk: None }
+    }
+
+    /// Ends a standard send on the spot, if the endpoint can, and then needs no transfer.
+    #[inline(always)]
+    pub unsafe fn try_send(payload: Payload, to: Envelope, mode: mca_pml_base_send_mode_t) -> bool {
+        // SAFETY: see the type.
+        unsafe {
+            mode == MCA_PML_BASE_SEND_STANDARD
+                && backlog::is_empty(Direction::Send)
+                && to.known_peer().zip(payload.contiguous()).is_some_and(
+                    #[inline(always)]
+                    |(peer, start)| {
+                        let (buffer, my_rank) =
+                            (Buffer::new(start, payload.size()), (*to.comm).c_my_rank as u64);
+                        host::endpoint().try_send(
+                            peer,
+                            to.group(),
+                            Tag::mpi(to.tag),
+                            buffer,
+                            Some(my_rank),
+                        )
+                    },
+                )
+        }
     }
 
     /// Sends in any mode; a buffered send's payload is already the copy. The outcome is an MPI
@@ -80,7 +104,12 @@ impl Transfer {
     }
 
     #[inline(always)]
-    pub unsafe fn recv(this: *mut Self, payload: Payload, from: Envelope) -> Option<Status> {
+    pub unsafe fn recv(
+        this: *mut Self,
+        payload: Payload,
+        from: Envelope,
+        flags: Flags,
+    ) -> Option<Status> {
         // SAFETY: see the type.
         unsafe {
             let filter = match from.filter() {
@@ -88,7 +117,7 @@ impl Transfer {
                 Err(error) => return Some(status::of_error(error)),
             };
             let buffer = payload.buffer(&mut (*this).walk);
-            Self::post_in_order(this, || Post::Recv { filter, buffer })
+            Self::post_in_order(this, || Post::Recv { filter, buffer, flags })
         }
     }
 
@@ -142,8 +171,12 @@ impl Transfer {
                     let posted = host::endpoint().send(peer, group, tag, buffer, options)?;
                     (posted == Posted::Done).then_some(status::SUCCESS)
                 }
-                Post::Recv { filter, buffer } => {
-                    match host::endpoint().recv(filter, buffer, Handler::options(this.cast()))? {
+                Post::Recv { filter, buffer, flags } => {
+                    match host::endpoint().recv(
+                        filter,
+                        buffer,
+                        Handler::options(this.cast()).flags(flags),
+                    )? {
                         Received::Done(completion) => Some(status::of_completion(&completion)),
                         Received::Pending(id) => {
                             (*this).receive = id;

@@ -16,7 +16,9 @@ mod transfer;
 use std::{mem, ops::Deref, process, ptr, sync::Arc, time::Duration};
 
 pub(crate) use self::collective::{Collect, Driver};
-pub(crate) use self::operation::{Atomic, Flush, Get, Operation, Put, Recv, Send, Started};
+pub(crate) use self::operation::{
+    Atomic, Awaited, Flush, Get, Operation, Put, Recv, Send, Started,
+};
 use self::{parking::Parking, slot::Slot};
 pub use self::{
     scope::{Request, Scope},

@@ -72,14 +72,35 @@ impl Operation for Send {
 
 pub(crate) struct Recv(pub Filter, pub Buffer);
 
+impl Recv {
+    /// # Safety
+    /// As for [`Operation::post`].
+    #[inline(always)]
+    unsafe fn post_with(self, dispatcher: &Dispatcher, options: Options) -> Result<Started> {
+        // SAFETY: the caller's promise.
+        Ok(match unsafe { dispatcher.endpoint.recv(self.0, self.1, options) }? {
+            Received::Done(completion) => Started::Ended(completion),
+            Received::Pending(id) => Started::Pending(Stop::Cancel(id)),
+        })
+    }
+}
+
 impl Operation for Recv {
     #[inline(always)]
     unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
         // SAFETY: the caller's promise.
-        Ok(match unsafe { dispatcher.endpoint.recv(self.0, self.1, immediate(context)) }? {
-            Received::Done(completion) => Started::Ended(completion),
-            Received::Pending(id) => Started::Pending(Stop::Cancel(id)),
-        })
+        unsafe { self.post_with(dispatcher, immediate(context)) }
+    }
+}
+
+/// A receive whose caller blocks on it.
+pub(crate) struct Awaited(pub Recv);
+
+impl Operation for Awaited {
+    #[inline(always)]
+    unsafe fn post(self, dispatcher: &Dispatcher, context: u64) -> Result<Started> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.post_with(dispatcher, immediate(context).flags(Flags::AWAITED)) }
     }
 }
 

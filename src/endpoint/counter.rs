@@ -1,6 +1,6 @@
 //! Counters: outcomes summed instead of listed.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use super::Endpoint;
 use crate::{
@@ -93,17 +93,22 @@ impl Counter {
     /// Waits until the success value is at least `threshold`, and returns it.
     ///
     /// # Errors
-    /// `TimedOut`, or `Cancelled` as soon as the error value changes; the queue has the details.
+    /// `TimedOut`, `BadState` on closing, or `Cancelled` as soon as the error value changes; the queue has the details.
     pub fn wait(&self, threshold: u64, timeout: Option<Duration>) -> Result<u64> {
         let errors = self.endpoint.engine(|engine| engine.reports().counters[self.index].errors);
         let mut now = (0, errors);
         let ended = self.endpoint.wait_until(timeout, || {
             now = self.values();
-            now.0 >= threshold || now.1 != errors
+            now.0 >= threshold
+                || now.1 != errors
+                || self.endpoint.0.core.stopping.load(Ordering::Relaxed)
         });
         match now {
             (value, _) if value >= threshold => Ok(value),
-            _ if ended => Err(Error::new(ErrorKind::Cancelled, "a counted operation failed")),
+            (_, now) if now != errors => {
+                Err(Error::new(ErrorKind::Cancelled, "a counted operation failed"))
+            }
+            _ if ended => Err(Error::new(ErrorKind::BadState, "the endpoint is closed")),
             _ => Err(ErrorKind::TimedOut.into()),
         }
     }

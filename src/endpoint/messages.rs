@@ -1,12 +1,15 @@
 //! Sending and receiving.
 
-use std::sync::{Arc, Weak};
+use std::{
+    mem::MaybeUninit,
+    sync::{Arc, Weak, atomic::Ordering},
+};
 
 use super::{Endpoint, Inner};
 use crate::{
     buffer::Buffer,
     error::{Error, Result},
-    operation::{Filter, Options, Peer, Posted, Probed, Received, RecvId},
+    operation::{Filter, Flags, Level, Options, Peer, Posted, Probed, Received, RecvId},
     tag::Tag,
 };
 
@@ -49,16 +52,37 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Posted> {
-        let shortcut = self.0.core.shortcut(
+        let plain =
+            options.level == Level::Inject && options.flags - Flags::QUIET == Flags::IMMEDIATE;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if plain && self.try_send(peer, group, tag, buffer, options.data) {
+                return Ok(Posted::Done);
+            }
+            self.send_fully(peer, group, tag, buffer, options)
+        }
+    }
+
+    /// The quickest way that a send can go, on its own: returns true if the message has gone and
+    /// the send is over, with no entry. False means nothing, except to call [`Self::send`].
+    ///
+    /// # Safety
+    /// The buffer is valid for reads during the call.
+    #[inline(always)]
+    pub unsafe fn try_send(
+        &self,
+        peer: Peer,
+        group: u32,
+        tag: Tag,
+        buffer: Buffer,
+        data: Option<u64>,
+    ) -> bool {
+        let sent = self.0.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            |engine| unsafe { engine.send_quickly(peer, group, tag, &buffer, &options) },
+            |engine| unsafe { engine.send_quickly(peer, group, tag, &buffer, data) },
         );
-        match shortcut {
-            Some(posted) => Ok(posted),
-            // SAFETY: the caller's promise.
-            None => unsafe { self.send_fully(peer, group, tag, buffer, options) },
-        }
+        sent.is_some()
     }
 
     #[inline(never)]
@@ -107,15 +131,28 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Received> {
+        let mut options = options;
+        if options.flags.contains(Flags::AWAITED) && self.0.crowded.load(Ordering::Relaxed) {
+            options.flags -= Flags::AWAITED;
+        }
+        // The two outcomes travel apart, as their union would be assembled in memory byte by byte.
+        let (mut entry, mut id) = (MaybeUninit::uninit(), RecvId::default());
         let shortcut = self.0.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            |engine| unsafe { engine.recv_quickly(&filter, &buffer, &options) },
+            |engine| unsafe {
+                engine.recv_quickly(&filter, &buffer, &options, &mut entry, &mut id)
+            },
         );
         match shortcut {
-            Some(received) => Ok(received),
+            // SAFETY: it is written when the receive is done.
+            Some(Posted::Done) => Ok(Received::Done(unsafe { entry.assume_init() })),
+            Some(Posted::Pending) => Ok(Received::Pending(id)),
             // SAFETY: the caller's promise.
-            None => unsafe { self.recv_fully(filter, buffer, options) },
+            None => match unsafe { self.recv_fully(filter, buffer, options) }? {
+                Received::Done(entry) => Ok(Received::Done(entry)),
+                Received::Pending(id) => Ok(Received::Pending(id)),
+            },
         }
     }
 
@@ -166,7 +203,8 @@ impl Endpoint {
     /// Describes the message that a receive with this filter would take now. Drives no progress.
     ///
     /// # Errors
-    /// As for [`Self::recv`].
+    /// As for [`Self::recv`], and `PeerLost` if there is no such message and the named source has
+    /// been lost since the last look.
     pub fn peek(&self, filter: Filter) -> Result<Option<Probed>> {
         self.engine(|engine| engine.peek(filter))
     }
@@ -174,7 +212,7 @@ impl Endpoint {
     /// Peeks, and withdraws the message from matching.
     ///
     /// # Errors
-    /// As for [`Self::recv`].
+    /// As for [`Self::peek`].
     pub fn claim(&self, filter: Filter) -> Result<Option<Claim>> {
         let claimed = self.engine(|engine| engine.claim(filter))?;
         Ok(claimed.map(|(index, probed)| Claim { index, probed, of: Arc::downgrade(&self.0) }))

@@ -5,6 +5,7 @@
 
 use std::{
     io::{Read, Write},
+    mem::MaybeUninit,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
@@ -71,18 +72,21 @@ impl Endpoint {
     #[inline(always)]
     pub fn poll(&self, mut each: impl FnMut(Completion)) -> usize {
         let (core, mut queued, mut taken) = (&*self.0.core, 0, 0);
-        // One entry at a time keeps their order when `each` polls too.
-        while let Some(entry) = core.call(
+        // One entry at a time keeps their order when `each` polls too. Returning it through the
+        // lock would copy it several times over.
+        let mut entry = MaybeUninit::uninit();
+        while core.call(
             #[inline(always)]
             |locked| {
                 if taken == 0 {
                     core.progress(&mut locked.engine);
                     queued = locked.engine.reports().queue.len();
                 }
-                locked.engine.reports().queue.pop()
+                locked.engine.reports().queue.pop(&mut entry)
             },
         ) {
-            each(entry);
+            // SAFETY: `pop` has written it.
+            each(unsafe { entry.assume_init() });
             taken += 1;
             if taken == queued {
                 break;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[inline(always)]
-fn describe(slot: Slot, header: &Header, len: usize) -> (Envelope, Label) {
+pub fn describe(slot: Slot, header: &Header, len: usize) -> (Envelope, Label) {
     let label = Label { slot, tag: wire::tag_of(header), len, data: wire::data_of(header) };
     (Envelope { source: slot, group: header.id, tag: header.first }, label)
 }
@@ -80,10 +80,12 @@ impl State {
     }
 
     #[inline(always)]
-    fn hold(&mut self, header: &Header, envelope: Envelope, message: Message) {
+    fn hold(&mut self, header: &Header, envelope: Envelope, message: Message) -> &mut Payload {
         self.contacts[envelope.source].messages += 1;
         self.message_held = true;
-        self.queues(wire::tag_of(header).format).unexpected.push(envelope, message);
+        let unexpected = &mut self.queues(wire::tag_of(header).format).unexpected;
+        let index = unexpected.push(envelope, message);
+        &mut unexpected.get_mut(index).expect("just pushed").payload
     }
 
     #[inline(never)]
@@ -91,18 +93,18 @@ impl State {
         let (envelope, _) = describe(slot, header, body.len());
         let (len, charge) = (body.len(), charge(body.len()));
         self.charge_window(envelope.source, charge)?;
-        let payload = if len <= staging::INLINE {
-            let mut bytes = [0; staging::INLINE];
-            // SAFETY: the length was just checked.
-            unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), len) };
-            Payload::Inline(bytes)
-        } else {
+        let (data, flags, charge) = (header.second, header.flags, charge as u32);
+        let message = |payload| Message { len, data, payload, charge, pooled: false, flags };
+        if len > staging::INLINE {
             let mut bytes = self.staging.take(len);
             bytes.extend_from_slice(body);
-            Payload::Staged(bytes)
-        };
-        let (data, flags, charge) = (header.second, header.flags, charge as u32);
-        self.hold(header, envelope, Message { len, data, payload, charge, pooled: false, flags });
+            self.hold(header, envelope, message(Payload::Staged(bytes)));
+        } else if let Payload::Inline(bytes) =
+            self.hold(header, envelope, message(Payload::Inline([0; _])))
+        {
+            // SAFETY: the length was just checked.
+            unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), len) };
+        }
         Ok(())
     }
 

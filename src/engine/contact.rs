@@ -15,7 +15,7 @@ use super::{
 use crate::{
     address::Address,
     completion::{Source, Stranger},
-    error::Error,
+    error::{Error, ErrorKind},
     frame::{Header, MIN_BODY},
     operation::Peer,
     provider::{
@@ -161,6 +161,15 @@ impl Session {
     }
 }
 
+/// Whether a peek has looked for a message from the peer and found none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sought {
+    No,
+    Yes,
+    /// And then the peer was lost, which the next such peek reports.
+    InVain(ErrorKind),
+}
+
 pub struct Contact {
     pub session: Session,
     /// How completions name the peer.
@@ -171,6 +180,7 @@ pub struct Contact {
     pub messages: u32,
     /// Whether it is on the engine's list of peers to serve.
     pub listed: bool,
+    pub sought: Sought,
     /// Why its latest dial or session ended.
     pub trouble: Option<Box<Error>>,
     generation: u32,
@@ -206,6 +216,7 @@ impl Contacts {
             address: address.clone(),
             messages: 0,
             listed: self.slots.get(slot as usize).is_some_and(|old| old.listed),
+            sought: Sought::No,
             trouble: None,
             generation,
         };

@@ -15,11 +15,6 @@ use crate::{
     },
 };
 
-pub struct Dispatch<'a> {
-    pub state: &'a mut State,
-    pub provider: u8,
-}
-
 impl State {
     /// Counts a frame, and returns whether to act on it.
     #[inline(always)]
@@ -69,26 +64,26 @@ impl State {
     }
 }
 
-impl Sink for Dispatch<'_> {
+impl Sink for State {
     fn up(&mut self, link: LinkIndex, dialed: Option<Slot>, address: &Address) -> Slot {
-        self.state.on_up(Link::new(self.provider, link), dialed, address)
+        self.on_up(Link::new(self.polling, link), dialed, address)
     }
 
     fn down(&mut self, link: LinkIndex, slot: Slot, why: Error) {
-        self.state.on_down(Link::new(self.provider, link), slot, why);
+        self.on_down(Link::new(self.polling, link), slot, why);
     }
 
     #[inline(always)]
     fn frame(&mut self, link: LinkIndex, slot: Slot, header: &Header, body: &[u8]) {
-        let (state, link) = (&mut *self.state, Link::new(self.provider, link));
+        let link = Link::new(self.polling, link);
         let outcome = match header.kind {
-            wire::RESUME.. => state.on_steering(link, slot, header),
-            _ if !state.accept(link, slot) => return,
-            wire::EAGER => state.on_eager(slot, header, body),
-            _ => state.on_other(link, slot, header, body),
+            wire::RESUME.. => self.on_steering(link, slot, header),
+            _ if !self.accept(link, slot) => return,
+            wire::EAGER => self.on_eager(slot, header, body),
+            _ => self.on_other(link, slot, header, body),
         };
         if let Err(violation) = outcome {
-            state.on_violation(link, slot, violation);
+            self.on_violation(link, slot, violation);
         }
     }
 
@@ -99,41 +94,39 @@ impl Sink for Dispatch<'_> {
         header: &Header,
         len: usize,
     ) -> Option<*mut u8> {
-        let state = &mut *self.state;
-        if state.closing
-            || !state.contacts[slot].session.inlet.expects(Link::new(self.provider, link))
+        if self.closing || !self.contacts[slot].session.inlet.expects(Link::new(self.polling, link))
         {
             return None;
         }
         match header.kind {
-            wire::DATA => state.data_landing(slot, header, len),
-            wire::REPLY => state.reply_landing(slot, header, len),
+            wire::DATA => self.data_landing(slot, header, len),
+            wire::REPLY => self.reply_landing(slot, header, len),
             _ => None,
         }
     }
 
     fn landed(&mut self, link: LinkIndex, slot: Slot, header: &Header, len: usize) {
-        let (state, link) = (&mut *self.state, Link::new(self.provider, link));
+        let link = Link::new(self.polling, link);
         let outcome = match header.kind {
-            _ if !state.accept(link, slot) => return,
-            wire::DATA => state.on_data_landed(slot, header, len),
-            _ => state.on_reply_landed(slot, header, len),
+            _ if !self.accept(link, slot) => return,
+            wire::DATA => self.on_data_landed(slot, header, len),
+            _ => self.on_reply_landed(slot, header, len),
         };
         if let Err(violation) = outcome {
-            state.on_violation(link, slot, violation);
+            self.on_violation(link, slot, violation);
         }
     }
 
     fn transferred(&mut self, link: LinkIndex, token: u32) {
-        self.state.on_transferred(Link::new(self.provider, link), token);
+        self.on_transferred(Link::new(self.polling, link), token);
     }
 
     fn address(&self, slot: Slot) -> Option<&Address> {
-        Some(&self.state.contacts[slot].address)
+        Some(&self.contacts[slot].address)
     }
 
     #[inline(always)]
     fn sated(&mut self) -> bool {
-        std::mem::take(&mut self.state.sated)
+        std::mem::take(&mut self.sated)
     }
 }

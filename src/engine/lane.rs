@@ -217,6 +217,12 @@ impl Inlet {
         plain
     }
 
+    /// The link whose frames [`Self::accept_plainly`] takes, if any.
+    #[inline(always)]
+    pub fn plain_link(&self) -> Link {
+        self.plain
+    }
+
     /// Whether the next frame from `link` is new.
     pub fn expects(&self, link: Link) -> bool {
         link == self.link && self.repeats == 0

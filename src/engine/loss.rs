@@ -1,7 +1,7 @@
 //! The end of a session with a peer: failing what is pending and keeping what has arrived.
 
 use super::{
-    contact::Tie,
+    contact::{Sought, Tie},
     records::{Destination, Message, Payload},
     state::State,
     wire,
@@ -44,6 +44,11 @@ impl State {
         self.fail_transfers(slot, error);
         self.regions.forget_peer(slot);
         self.bank_tally(slot);
+        if self.contacts[slot].sought == Sought::Yes && error != ErrorKind::Cancelled {
+            self.contacts[slot].sought = Sought::InVain(error);
+            // It is news to a sleeping prober.
+            self.message_held = true;
+        }
 
         let mut session = self.new_session();
         let old = &mut self.contacts[slot].session;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{dispatch::Dispatch, state::Engine, wire};
+use super::{state::Engine, wire};
 use crate::provider::contract::Slot;
 
 impl Engine {
@@ -38,7 +38,8 @@ impl Engine {
     fn poll_providers(&mut self, thorough: bool) -> bool {
         let mut happened = false;
         for (provider, transport) in self.providers.iter_mut() {
-            if transport.poll(&mut Dispatch { state: &mut self.state, provider }, thorough) {
+            self.state.polling = provider;
+            if transport.poll(&mut self.state, thorough) {
                 happened = true;
                 self.state.stirred |= transport.unfinished();
             }

@@ -1,6 +1,7 @@
 //! Posting receives: matching them to held messages, peek, claim and cancel.
 
 use super::{
+    contact::Sought,
     records::{Label, Message, MultiRecv, Recv},
     sizes::check_segments,
     state::{Engine, State},
@@ -256,7 +257,20 @@ impl Engine {
 
     fn find_unexpected(&mut self, filter: &Filter) -> Result<Option<u32>> {
         let pattern = self.state.pattern(filter)?;
-        Ok(self.state.queues(filter.tag.format).unexpected.find(&pattern))
+        let found = self.state.queues(filter.tag.format).unexpected.find(&pattern);
+        if found.is_none() && pattern.source != ANY_SOURCE {
+            // Whoever keeps looking for a dead peer's message has to be told.
+            let contact = &mut self.state.contacts[pattern.source];
+            if let Sought::InVain(kind) = std::mem::replace(&mut contact.sought, Sought::Yes)
+                && contact.session.outlet.link().is_none()
+            {
+                contact.sought = Sought::No;
+                let entry = Completion::new(Kind::Recv, 0, contact.source, 0);
+                self.explain(&Completion { error: Some(kind), ..entry })?;
+            }
+            self.state.reach(pattern.source);
+        }
+        Ok(found)
     }
 
     pub fn peek(&mut self, filter: Filter) -> Result<Option<Probed>> {

@@ -1,5 +1,7 @@
 //! Where outcomes go: the completion queue and the counters.
 
+use std::mem::MaybeUninit;
+
 use slab::Slab;
 
 use crate::{
@@ -46,14 +48,16 @@ impl Queue {
         self.entries.reserve(self.entries.len() + 1);
     }
 
+    /// Moves the oldest entry to `to`, and returns whether there was one.
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Completion> {
-        let entry = *self.entries.get(self.head)?;
+    pub fn pop(&mut self, to: &mut MaybeUninit<Completion>) -> bool {
+        let Some(entry) = self.entries.get(self.head) else { return false };
+        to.write(*entry);
         self.head += 1;
         if self.is_empty() {
             self.clear();
         }
-        Some(entry)
+        true
     }
 
     #[inline(always)]

@@ -4,7 +4,10 @@
 //! lets the compiler keep their values in registers: a struct that passes through the stack after a
 //! store to a shared ring waits for that cache line, which is most of a small message's cost.
 
+use std::mem::MaybeUninit;
+
 use super::{
+    arrival::describe,
     credit::charge,
     records::{Label, Payload, Recv},
     recv::label,
@@ -14,17 +17,18 @@ use super::{
 };
 use crate::{
     buffer::{Buffer, copy},
+    completion::Completion,
     limits::MAX_PENDING,
     matching::{ANY_SOURCE, Pattern},
-    operation::{Filter, Flags, Level, Options, Peer, Posted, Received, RecvId},
-    tag::Tag,
+    operation::{Filter, Flags, Options, Peer, Posted, RecvId},
+    tag::{Format, Tag},
 };
 
 impl Engine {
     /// A contiguous eager send that a ring takes at once, and that needs no entry.
     ///
     /// # Safety
-    /// As for [`crate::Endpoint::send`].
+    /// As for [`crate::Endpoint::try_send`].
     #[inline(always)]
     pub unsafe fn send_quickly(
         &mut self,
@@ -32,27 +36,24 @@ impl Engine {
         group: u32,
         tag: Tag,
         buffer: &Buffer,
-        options: &Options,
-    ) -> Option<Posted> {
+        data: Option<u64>,
+    ) -> Option<()> {
         let (state, len) = (&mut self.state, buffer.len());
         // SAFETY: the caller's promise.
         let bytes = unsafe { buffer.bytes(0, len) }?;
         let session = &mut state.contacts[state.table.slot(peer)?].session;
-        let plain = options.level == Level::Inject
-            && options.flags - Flags::QUIET == Flags::IMMEDIATE
-            && len <= session.costs.frame
+        let plain = len <= session.costs.frame
             && len <= state.sizes.get(SizeOption::for_message(tag.format))
             && state.reports.counters.is_empty()
             && session.held.is_empty()
             && session.credit.covers(charge(len));
-        let header = wire::message(wire::EAGER, group, tag, options.data);
-        (plain && session.outlet.express_locally(&mut self.providers, header, bytes)).then(|| {
-            session.account(len, charge(len));
-            Posted::Done
-        })
+        let header = wire::message(wire::EAGER, group, tag, data);
+        (plain && session.outlet.express_locally(&mut self.providers, header, bytes))
+            .then(|| session.account(len, charge(len)))
     }
 
-    /// A contiguous receive that is posted for a linked peer, or takes a short message that is held.
+    /// A contiguous receive that is posted for a linked peer, or takes a message that is at hand.
+    /// Writes `done` or `pending`, and says which.
     ///
     /// # Safety
     /// As for [`crate::Endpoint::recv`].
@@ -62,7 +63,9 @@ impl Engine {
         filter: &Filter,
         buffer: &Buffer,
         options: &Options,
-    ) -> Option<Received> {
+        done: &mut MaybeUninit<Completion>,
+        pending: &mut RecvId,
+    ) -> Option<Posted> {
         let (state, format, start) = (&mut self.state, filter.tag.format, buffer.start()?);
         let source = match filter.source {
             Some(peer) => state
@@ -82,11 +85,20 @@ impl Engine {
             multi: None,
             flags: options.flags,
         };
-        let queues = state.queues(format);
-        let Some(index) = queues.unexpected.find(&pattern) else {
-            (queues.posted.len() < MAX_PENDING).then_some(())?;
-            let index = queues.posted.push(pattern, recv);
-            return Some(Received::Pending(RecvId { format, index, serial: recv.serial }));
+        let Some(index) = state.queues(format).unexpected.find(&pattern) else {
+            let first_in_line = source != ANY_SOURCE && state.queues(format).posted.is_empty();
+            // SAFETY: the caller's promise.
+            if first_in_line
+                && let Some(entry) = unsafe { self.take_from_ring(format, &pattern, &recv) }
+            {
+                done.write(entry);
+                return Some(Posted::Done);
+            }
+            let posted = &mut self.state.queues(format).posted;
+            (posted.len() < MAX_PENDING).then_some(())?;
+            let index = posted.push(pattern, recv);
+            *pending = RecvId { format, index, serial: recv.serial };
+            return Some(Posted::Pending);
         };
 
         let (envelope, message) = state.queues[format as usize].unexpected.get(index)?;
@@ -104,7 +116,51 @@ impl Engine {
         // SAFETY: the caller's promise, and the message fits.
         unsafe { copy(bytes.as_ptr(), start, label.len) };
         state.queues(format).unexpected.remove(index);
-        Some(Received::Done(state.entry(&recv, &label)))
+        done.write(state.entry(&recv, &label));
+        Some(Posted::Done)
+    }
+
+    /// Ends a receive with the next frame in its sender's ring, if that is its message. No earlier
+    /// receive is posted, and no held message matches.
+    ///
+    /// # Safety
+    /// The receive's buffer is valid.
+    #[inline(always)]
+    unsafe fn take_from_ring(
+        &mut self,
+        format: Format,
+        pattern: &Pattern,
+        recv: &Recv,
+    ) -> Option<Completion> {
+        let (state, start) = (&mut self.state, recv.buffer.start()?);
+        (recv.flags.contains(Flags::IMMEDIATE) && state.reports.counters.is_empty())
+            .then_some(())?;
+        // Lingering holds up all else, so there must be nothing else.
+        let linger = recv.flags.contains(Flags::AWAITED)
+            && state.outbound.is_empty()
+            && state.inbound.is_empty()
+            && state.agenda.is_empty();
+        let session = &mut state.contacts[pattern.source].session;
+        let link = session.inlet.plain_link();
+        let label = self.providers.offer_locally(
+            link,
+            linger,
+            #[inline(always)]
+            |header, body| {
+                let (envelope, label) = describe(pattern.source, header, body.len());
+                let wanted = header.kind == wire::EAGER
+                    && label.tag.format == format
+                    && pattern.matches(&envelope)
+                    && body.len() <= recv.buffer.len()
+                    && session.credit.refund_silently(charge(body.len()));
+                wanted.then_some(())?;
+                session.inlet.accept_plainly(link);
+                // SAFETY: the caller's promise, and the message fits.
+                unsafe { copy(body.as_ptr(), start, body.len()) };
+                Some(label)
+            },
+        )?;
+        Some(state.entry(recv, &label))
     }
 }
 

@@ -69,6 +69,8 @@ pub struct State {
     pub serial: u64,
     pub last_session: u32,
     pub scratch: Vec<u8>,
+    /// The provider that is being polled.
+    pub polling: u8,
     /// The last frame took the last posted receive of its format.
     pub sated: bool,
     /// Work may have appeared that cannot wait for the application's next call.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Completion, ErrorKind, Filter, Level, Result, Tag, Transfer,
-    dispatch::{Recv, Send},
+    dispatch::{Awaited, Recv, Send},
 };
 
 /// What a receive or a probe found.
@@ -78,7 +78,7 @@ impl Group {
         tag: impl Select<u64>,
         buffer: &mut [T],
     ) -> Result<Status> {
-        let recv = Recv(self.filter(from, tag)?, destination(buffer));
+        let recv = Awaited(Recv(self.filter(from, tag)?, destination(buffer)));
         // SAFETY: `buffer` is borrowed until the receive has ended.
         unsafe { self.dispatcher.run_then(recv, Status::of::<T>) }
     }

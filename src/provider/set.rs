@@ -230,6 +230,23 @@ impl Providers {
         }
     }
 
+    /// Offers the next frame on `link`, if that is one of shared memory, to `take`. The frame stays
+    /// where it is unless `take` returns something.
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn offer_locally<R>(
+        &mut self,
+        link: Link,
+        linger: bool,
+        take: impl FnOnce(&Header, &[u8]) -> Option<R>,
+    ) -> Option<R> {
+        match self.open.get_mut(usize::from(link.provider())) {
+            #[cfg(target_os = "linux")]
+            Some(Provider::Shm(shm)) => shm.offer(link.index(), linger, take),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub fn send(&mut self, link: Link, header: &Header, body: &Body<'_>) -> bool {
         let provider = &mut self.open[usize::from(link.provider())];

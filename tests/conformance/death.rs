@@ -66,6 +66,20 @@ fn a_peer_killed_before_first_contact_fails_every_operation(on: Fabric) {
 }
 
 #[apply(between_processes)]
+fn looking_for_a_killed_peers_message_fails(on: Fabric) {
+    play_idle_peer(on);
+    let [a] = on.nodes();
+    let (mut child, address, target) = start_idle_peer(&a, Backing::Registered);
+    a.get(target, 8).ok();
+    child.kill();
+    // The second time there is no link to break.
+    for _ in 0..2 {
+        let error = a.world.until("the peek to fail", || a.endpoint.peek(a.from(&address)).err());
+        assert_eq!(error.kind(), ErrorKind::PeerLost);
+    }
+}
+
+#[apply(between_processes)]
 fn a_peer_killed_while_idle_fails_only_what_names_it(on: Fabric) {
     play_idle_peer(on);
     for backing in BACKINGS {

@@ -66,7 +66,10 @@ pub unsafe fn send_and_wait(
 pub unsafe fn recv_and_wait(payload: Payload, from: Envelope) -> Status {
     let waiter: *mut Waiter = &mut Waiter::new();
     // SAFETY: the caller's promise; the transfer ends before this returns.
-    unsafe { Transfer::recv(waiter.cast(), payload, from).unwrap_or_else(|| Waiter::wait(waiter)) }
+    unsafe {
+        Transfer::recv(waiter.cast(), payload, from, tagwire::Flags::AWAITED)
+            .unwrap_or_else(|| Waiter::wait(waiter))
+    }
 }
 
 /// Repeats `probe` until it finds a message or fails, or the sender that it names is lost.

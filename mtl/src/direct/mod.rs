@@ -63,6 +63,30 @@ unsafe extern "C" fn send(
     mode: mca_pml_base_send_mode_t,
     comm: *mut ompi_communicator_t,
 ) -> c_int {
+    // SAFETY: Open MPI has checked the arguments.
+    unsafe {
+        if Transfer::try_send(
+            Payload::new(origin, count, datatype),
+            Envelope { comm, rank, tag },
+            mode,
+        ) {
+            return MPI_SUCCESS;
+        }
+        send_fully(origin, count, datatype, rank, tag, mode, comm)
+    }
+}
+
+/// Apart, so that the quick way need not make room for it.
+#[inline(never)]
+unsafe extern "C" fn send_fully(
+    origin: *const c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    mode: mca_pml_base_send_mode_t,
+    comm: *mut ompi_communicator_t,
+) -> c_int {
     let (payload, to) = (Payload::new(origin, count, datatype), Envelope { comm, rank, tag });
     // SAFETY: Open MPI has checked the arguments.
     unsafe {
@@ -92,6 +116,32 @@ unsafe extern "C" fn recv(
 }
 
 unsafe extern "C" fn isend(
+    origin: *const c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    mode: mca_pml_base_send_mode_t,
+    comm: *mut ompi_communicator_t,
+    handle: *mut *mut ompi_request_t,
+) -> c_int {
+    // SAFETY: Open MPI has checked the arguments.
+    unsafe {
+        if Transfer::try_send(
+            Payload::new(origin, count, datatype),
+            Envelope { comm, rank, tag },
+            mode,
+        ) {
+            *handle = &raw mut ompi_request_empty;
+            return MPI_SUCCESS;
+        }
+        isend_fully(origin, count, datatype, rank, tag, mode, comm, handle)
+    }
+}
+
+/// Apart, so that the quick way need not make room for it.
+#[inline(never)]
+unsafe extern "C" fn isend_fully(
     origin: *const c_void,
     count: usize,
     datatype: *mut ompi_datatype_t,
@@ -137,7 +187,9 @@ unsafe extern "C" fn irecv(
     unsafe {
         let request = Request::take();
         *handle = Request::hand_out(request, comm, datatype);
-        if let Some(outcome) = Transfer::recv(Request::transfer(request), payload, from) {
+        if let Some(outcome) =
+            Transfer::recv(Request::transfer(request), payload, from, tagwire::Flags::empty())
+        {
             Request::end_unseen(request, outcome);
         }
     }

@@ -37,7 +37,9 @@ impl Plan {
         // SAFETY: the request holds the communicator and the datatype.
         let sent = unsafe {
             match mode {
-                None => return Transfer::recv(transfer, payload, envelope),
+                None => {
+                    return Transfer::recv(transfer, payload, envelope, tagwire::Flags::empty());
+                }
                 Some(MCA_PML_BASE_SEND_BUFFERED) => buffered::send(payload, envelope),
                 Some(mode) => Transfer::send(transfer, payload, envelope, mode)?,
             }

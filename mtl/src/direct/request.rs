@@ -140,7 +140,7 @@ impl Request {
         OPAL_SUCCESS
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn let_go(this: *mut Self) {
         // SAFETY: see the type; the last holder has the request to itself.
         unsafe {

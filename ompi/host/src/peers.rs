@@ -40,6 +40,12 @@ impl Ranks {
         }
     }
 
+    /// The peer that has `rank`, if it has been looked up.
+    #[inline]
+    pub fn known(&self, rank: c_int) -> Option<Peer> {
+        self.0.get(rank as usize)?.load(Relaxed).checked_sub(1).map(Peer)
+    }
+
     #[cold]
     unsafe fn look_up(&self, group: *mut sys::ompi_group_t, rank: c_int) -> Result<Peer> {
         // SAFETY: as for `peer`, which has checked the rank.

@@ -4,7 +4,7 @@ use std::slice;
 
 use super::{
     arena::Arena,
-    copier::{Copier, prefetch_to_write},
+    copier::{Copier, prefetch, prefetch_to_write},
     courier::Mailbox,
     layout::{AREA, Contents, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
@@ -19,8 +19,13 @@ use crate::{
 /// Frames taken from one ring in one poll.
 const BATCH: u32 = 64;
 
-/// How many cells ahead a side starts to fetch, so that a burst's cache misses overlap.
-const AHEAD: u32 = 8;
+// How many cells ahead each side starts to fetch, so that a burst's cache misses overlap. The
+// writer fetches twice, since the reader's processor takes back lines close to where it reads.
+const WRITE_FAR: u32 = 24;
+const WRITE_NEAR: u32 = 3;
+const READ_AHEAD: u32 = 4;
+/// About a microsecond of looks at a cell.
+const LINGER: u32 = 4096;
 
 pub struct Lane {
     pub index: usize,
@@ -45,15 +50,11 @@ pub struct Link {
     /// The reader's position when last reviewed.
     pub reviewed: u32,
     pub refused: bool,
+    /// The peer sleeps until there is room, and now there is.
+    pub wake_due: bool,
+    /// The last look at the ring found a frame.
+    pub behind: bool,
     pub mailbox: Mailbox,
-}
-
-/// What `drain` found.
-#[derive(Clone, Copy, Default)]
-pub struct Drained {
-    pub any: bool,
-    pub wake_writer: bool,
-    pub corrupt: bool,
 }
 
 impl Link {
@@ -107,8 +108,19 @@ impl Link {
                 },
             );
         }
-        if self.writer.free(&tx.ring) > AHEAD {
-            prefetch_to_write(tx.ring.line(self.writer.position().wrapping_add(AHEAD)));
+        let (next, free) = (self.writer.position(), self.writer.free(&tx.ring));
+        prefetch_to_write(tx.ring.line(next.wrapping_add(if free > WRITE_NEAR {
+            WRITE_NEAR
+        } else {
+            0
+        })));
+        if free > WRITE_FAR {
+            prefetch_to_write(tx.ring.line(next.wrapping_add(WRITE_FAR)));
+            if free == WRITE_FAR + 12 {
+                prefetch(tx.ring.consumed_line());
+            }
+        } else if free == WRITE_FAR {
+            self.writer.refresh(&tx.ring);
         }
         // Pairs with the heavy fence of a reader that stops watching.
         barrier::light();
@@ -120,42 +132,67 @@ impl Link {
         self.reader.is_ready(&self.rx.ring)
     }
 
-    /// Delivers a batch of the frames that wait.
+    /// Waits a moment for a frame.
     #[inline(always)]
-    pub fn drain(&mut self, index: LinkIndex, sink: &mut impl Sink, lazily: bool) -> Drained {
-        let mut drained = Drained::default();
-        let (rx, peer, slot) = (&*self.rx, &*self.peer, self.slot);
-        for _ in 0..BATCH {
-            if !self.reader.is_ready(&rx.ring) {
-                break;
-            }
-            // SAFETY: the ring is ready, and only this link reads it. The cell, and the body that it
-            // names, are ours until the closure returns. The cell's layout aligns the header.
-            let returned = unsafe {
-                self.reader.pop(
-                    &rx.ring,
-                    #[inline(always)]
-                    |frame| {
-                        let (header, body) = (&raw const (*frame).header, body_of(frame, rx, peer));
-                        match body {
-                            Some(body) => sink.frame(index, slot, &*header, body),
-                            None => drained.corrupt = true,
-                        }
-                        body.is_some_and(|body| body.len() > INLINE)
-                    },
-                )
-            };
-            if returned {
-                let waits = &rx.signals.0.writer_waits;
-                drained.wake_writer |=
-                    waits.load(Ordering::Relaxed) && waits.swap(false, Ordering::Relaxed);
-            }
-            drained.any = true;
-            if drained.corrupt || (sink.sated() && lazily) {
-                break;
+    pub fn linger(&mut self) {
+        if !self.is_ready() {
+            self.behind = false;
+            (0..LINGER).any(|_| self.is_ready());
+        }
+    }
+
+    /// Offers the next frame, if there is a sound one, to `take`. It stays in the ring unless `take`
+    /// returns something.
+    #[inline(always)]
+    pub fn offer<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R> {
+        let (rx, peer) = (&*self.rx, &*self.peer);
+        if !self.is_ready() {
+            self.behind = false;
+            return None;
+        }
+        if std::mem::replace(&mut self.behind, true) {
+            prefetch(rx.ring.line(self.reader.position().wrapping_add(READ_AHEAD)));
+        } else {
+            // A lone frame's successors are not written yet, but it is likely to be answered, and
+            // the answer's cell can be on its way here meanwhile.
+            prefetch_to_write(self.tx.ring.line(self.writer.position()));
+        }
+        // SAFETY: the ring is ready, and only this link reads it. The cell, and the body that it
+        // names, are ours until the reader advances. The cell's layout aligns the header.
+        let (taken, len) = unsafe {
+            self.reader.read(
+                &rx.ring,
+                #[inline(always)]
+                |frame| {
+                    let (header, body) = (&raw const (*frame).header, body_of(frame, rx, peer)?);
+                    Some((take(&*header, body)?, body.len()))
+                },
+            )
+        }?;
+        if self.reader.advance(&rx.ring, len > INLINE) {
+            let waits = &rx.signals.0.writer_waits;
+            self.wake_due |= waits.load(Ordering::Relaxed) && waits.swap(false, Ordering::Relaxed);
+        }
+        Some(taken)
+    }
+
+    /// Delivers a batch of frames from a ring that is ready. Returns false if the first is corrupt.
+    #[inline(never)]
+    pub fn drain(&mut self, index: LinkIndex, sink: &mut impl Sink, lazily: bool) -> bool {
+        let slot = self.slot;
+        for delivered in 0..BATCH {
+            let sated = self.offer(
+                #[inline(always)]
+                |header, body| {
+                    sink.frame(index, slot, header, body);
+                    Some(sink.sated())
+                },
+            );
+            if sated.is_none_or(|sated| sated && lazily) {
+                return sated.is_some() || delivered > 0;
             }
         }
-        drained
+        true
     }
 }
 

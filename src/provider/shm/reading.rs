@@ -1,8 +1,9 @@
 //! Which rings a poll reads: the watched ones always, the others when their doorbell rings.
 
-use super::{Shm, link::Drained, sync::Ordering};
+use super::{Shm, sync::Ordering};
 use crate::{
     barrier::Scope,
+    frame::Header,
     provider::contract::{LinkIndex, Sink, Transport},
 };
 
@@ -19,20 +20,46 @@ impl Shm {
         let (mut happened, mut next) = (false, 0);
         while let Some(&index) = self.watched.get(next) {
             next += 1;
-            let Some(link) = self.link(index).filter(|link| link.is_ready()) else { continue };
-            let drained = link.drain(index, sink, lazily);
-            self.follow_up(index, drained, sink);
+            let Some(link) = self.link(index) else { continue };
+            if !link.is_ready() {
+                link.behind = false;
+                continue;
+            }
+            let sound = link.drain(index, sink, lazily);
+            if link.wake_due || !sound {
+                self.follow_up(index, sound, sink);
+            }
             happened = true;
         }
         happened
     }
 
+    /// Offers the next frame of a watched link to `take`, outside any poll, perhaps after a
+    /// moment's wait for one.
     #[inline(always)]
-    fn follow_up(&mut self, index: LinkIndex, drained: Drained, sink: &mut impl Sink) {
-        if drained.wake_writer {
+    pub fn offer<R>(
+        &mut self,
+        index: LinkIndex,
+        linger: bool,
+        take: impl FnOnce(&Header, &[u8]) -> Option<R>,
+    ) -> Option<R> {
+        let link = self.link(index).filter(|link| link.watched)?;
+        if linger {
+            link.linger();
+        }
+        let taken = link.offer(take)?;
+        if std::mem::take(&mut link.wake_due) {
             self.wake(index);
         }
-        if drained.corrupt {
+        Some(taken)
+    }
+
+    #[cold]
+    fn follow_up(&mut self, index: LinkIndex, sound: bool, sink: &mut impl Sink) {
+        if self.link(index).is_some_and(|link| std::mem::take(&mut link.wake_due)) {
+            self.wake(index);
+        }
+        if !sound {
             self.report_down(index, "its ring is corrupt", sink);
         }
     }
@@ -71,7 +98,8 @@ impl Shm {
         else {
             return false;
         };
-        let drained = link.drain(index, sink, false);
+        let ready = link.is_ready();
+        let sound = !ready || link.drain(index, sink, false);
         let earned = link.reader.position().wrapping_sub(link.reviewed) >= EARN_WATCH;
         if earned && link.watchable && self.watched.len() < MOST_WATCHED {
             link.watched = true;
@@ -80,8 +108,10 @@ impl Shm {
         } else if link.is_ready() {
             self.unread |= 1 << (index % 64);
         }
-        self.follow_up(index, drained, sink);
-        drained.any
+        if link.wake_due || !sound {
+            self.follow_up(index, sound, sink);
+        }
+        ready
     }
 
     /// Hands watched rings back to the doorbell. `picks` is told whether a ring has been idle.

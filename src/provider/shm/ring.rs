@@ -38,6 +38,12 @@ impl<T, const N: usize> Ring<T, N> {
 
     /// For prefetching.
     #[inline(always)]
+    pub fn consumed_line(&self) -> *const u8 {
+        std::ptr::from_ref(&self.consumed).cast()
+    }
+
+    /// For prefetching.
+    #[inline(always)]
     pub fn line(&self, position: u32) -> *const u8 {
         std::ptr::from_ref(self.cell(position)).cast()
     }
@@ -103,17 +109,21 @@ impl Reader {
         ring.cell(self.next).mark.load(Ordering::Acquire) == self.next.wrapping_add(1)
     }
 
-    /// Cells go back to the writer four times a lap, or at once if `read` returns true.
-    ///
     /// # Safety
-    /// This is the ring's only reader, and `is_ready` has said yes since the last pop.
+    /// This is the ring's only reader, and `is_ready` has said yes since the last `advance`.
     #[inline(always)]
-    pub unsafe fn pop<T, const N: usize>(
-        &mut self,
+    pub unsafe fn read<T, R, const N: usize>(
+        &self,
         ring: &Ring<T, N>,
-        read: impl FnOnce(*const T) -> bool,
-    ) -> bool {
-        let urgent = ring.cell(self.next).value.with(read);
+        read: impl FnOnce(*const T) -> R,
+    ) -> R {
+        ring.cell(self.next).value.with(read)
+    }
+
+    /// Moves past the cell that was read. Cells go back to the writer four times a lap, or at once
+    /// if `urgent`; returns whether they did.
+    #[inline(always)]
+    pub fn advance<T, const N: usize>(&mut self, ring: &Ring<T, N>, urgent: bool) -> bool {
         self.next = self.next.wrapping_add(1);
         let returned = urgent || (self.next as usize).is_multiple_of(N.div_ceil(4).max(2));
         if returned {

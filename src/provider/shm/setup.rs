@@ -159,6 +159,8 @@ impl Shm {
             watched: false,
             reviewed: 0,
             refused: false,
+            wake_due: false,
+            behind: false,
             mailbox,
         };
         self.links.resize_with(self.links.len().max(index as usize + 1), || None);
@@ -174,8 +176,7 @@ impl Shm {
         if link.mailbox.hung_up {
             // A peer that has hung up writes no more, so one lap is all there can be.
             for _ in 0..super::layout::CELLS {
-                let drained = link.drain(index, sink, false);
-                if !drained.any || drained.corrupt {
+                if !link.is_ready() || !link.drain(index, sink, false) {
                     break;
                 }
             }
