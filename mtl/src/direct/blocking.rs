@@ -94,9 +94,12 @@ pub unsafe fn probe_and_wait(from: Envelope, probe: impl Fn(&mut c_int) -> c_int
     // SAFETY: the caller's promise; the watch ends before this returns.
     unsafe {
         let nothing = Payload::new(ptr::null(), 0, &raw mut ompi_mpi_packed.dt);
-        if let Some(status) =
-            Transfer::recv(watch.cast(), nothing, Envelope { tag: UNUSED_TAG, ..from })
-        {
+        if let Some(status) = Transfer::recv(
+            watch.cast(),
+            nothing,
+            Envelope { tag: UNUSED_TAG, ..from },
+            tagwire::Flags::empty(),
+        ) {
             return attempt().unwrap_or(status.MPI_ERROR);
         }
         let outcome = loop {
