@@ -4,12 +4,17 @@
 //! kind, a length and that many bytes. Readers skip kinds they do not know, so a new provider needs
 //! no new version.
 
-use std::{fmt, net::IpAddr, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    str::FromStr,
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ipnet::IpNet;
 
-use super::{Address, Offers, Site};
+use super::{Address, FabricPort, Offers, Site};
 use crate::error::{Error, Result};
 
 const VERSION: u8 = 1;
@@ -20,6 +25,8 @@ const HOST: u8 = 1;
 const OFFERS: u8 = 2;
 const IPS: u8 = 4;
 const VERBS: u8 = 7;
+/// A queue pair, a LID, then a GID: none, its IPv4 address or all of it.
+const VERBS_UD: u8 = 8;
 
 /// The fixed part, then the sections of shm and tcp without any IP.
 const BYTES_WITHOUT_IPS: usize = 26 + (2 + 8) + (2 + 3) + 2;
@@ -50,6 +57,14 @@ impl Address {
         section(OFFERS, &[&[self.offers.bits()][..], &self.port.to_le_bytes()].concat());
         if let Some(port) = self.verbs_port() {
             section(VERBS, &port.to_le_bytes());
+        }
+        if let Some(FabricPort { lid, gid }) = self.site.fabric_port {
+            let gid = match Ipv6Addr::from(gid) {
+                Ipv6Addr::UNSPECIFIED => &[],
+                whole if whole.to_ipv4_mapped().is_some() => &gid[12..],
+                _ => &gid[..],
+            };
+            section(VERBS_UD, &[&self.queue_pair[..], &lid.to_le_bytes(), gid].concat());
         }
         if !self.ips().is_empty() {
             section(IPS, &self.ips().iter().flat_map(encode_ip).collect::<Vec<_>>());
@@ -97,7 +112,7 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
     let token = take(&mut bytes)?;
     let mut sections = take_counted(&mut bytes)?;
     let (mut site, mut port, mut offers) = (Site::default(), 0, Offers::empty());
-    let mut verbs_port = 0;
+    let (mut verbs_port, mut queue_pair) = (0, [0; 3]);
     while let Some([kind]) = take(&mut sections) {
         let section = take_counted(&mut sections)?;
         match kind {
@@ -108,11 +123,30 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
             }
             IPS => site.ips = decode_ips(section)?,
             VERBS => verbs_port = u16::from_le_bytes(section.try_into().ok()?),
+            VERBS_UD => (queue_pair, site.fabric_port) = decode_verbs_ud(section)?,
             _ => {}
         }
     }
     let padded = bytes.iter().all(|&byte| byte == 0);
-    padded.then(|| Address { id, token, site: Arc::new(site), port, offers, verbs_port })
+    padded.then(|| Address {
+        id,
+        token,
+        site: Arc::new(site),
+        port,
+        offers,
+        verbs_port,
+        queue_pair,
+    })
+}
+
+fn decode_verbs_ud(mut bytes: &[u8]) -> Option<([u8; 3], Option<FabricPort>)> {
+    let (queue_pair, lid) = (take(&mut bytes)?, u16::from_le_bytes(take(&mut bytes)?));
+    let gid = match *bytes {
+        [] => [0; 16],
+        [a, b, c, d] => Ipv4Addr::new(a, b, c, d).to_ipv6_mapped().octets(),
+        _ => bytes.try_into().ok()?,
+    };
+    Some((queue_pair, Some(FabricPort { lid, gid })))
 }
 
 fn decode_ips(mut bytes: &[u8]) -> Option<Box<[IpNet]>> {

@@ -36,6 +36,8 @@ pub struct Address {
     offers: Offers,
     /// Where `verbs` links start; 0 if nowhere.
     verbs_port: u16,
+    /// Its queue pair for `verbs-ud`, if the site has a fabric port.
+    queue_pair: [u8; 3],
 }
 
 bitflags::bitflags! {
@@ -53,6 +55,14 @@ bitflags::bitflags! {
 struct Site {
     host: Option<u64>,
     ips: Box<[IpNet]>,
+    fabric_port: Option<FabricPort>,
+}
+
+/// A port on an RDMA fabric. A name that the fabric does not route by is zero.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct FabricPort {
+    pub lid: u16,
+    pub gid: [u8; 16],
 }
 
 impl Address {
@@ -60,7 +70,15 @@ impl Address {
     pub const MAX_BYTES: usize = 112;
 
     pub(crate) fn new(id: u64, token: Token) -> Self {
-        Self { id, token, site: Arc::default(), port: 0, offers: Offers::empty(), verbs_port: 0 }
+        Self {
+            id,
+            token,
+            site: Arc::default(),
+            port: 0,
+            offers: Offers::empty(),
+            verbs_port: 0,
+            queue_pair: [0; 3],
+        }
     }
 
     /// A new identity and token, which no provider reaches yet.
@@ -95,6 +113,17 @@ impl Address {
 
     pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
         Self { verbs_port, ..self }.trimmed()
+    }
+
+    pub(crate) fn with_verbs_ud(mut self, port: FabricPort, queue_pair: u32) -> Self {
+        let [queue_pair @ .., _] = queue_pair.to_le_bytes();
+        Arc::make_mut(&mut self.site).fabric_port = Some(port);
+        Self { queue_pair, ..self }.trimmed()
+    }
+
+    pub(crate) fn verbs_ud(&self) -> Option<(FabricPort, u32)> {
+        let [low, middle, high] = self.queue_pair;
+        Some((self.site.fabric_port?, u32::from_le_bytes([low, middle, high, 0])))
     }
 
     /// Gives up its last IP addresses, as far as it must to fit in [`Self::MAX_BYTES`].

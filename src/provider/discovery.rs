@@ -48,7 +48,7 @@ fn abilities(provider: ProviderName) -> Abilities {
     match provider {
         ProviderName::Loopback => Abilities::empty(),
         ProviderName::Shm => Abilities::LOCAL | Abilities::MAPPED_REGIONS,
-        ProviderName::Tcp | ProviderName::Verbs | ProviderName::Udp => {
+        ProviderName::Tcp | ProviderName::VerbsUd | ProviderName::Verbs | ProviderName::Udp => {
             Abilities::LOCAL | Abilities::REMOTE
         }
     }
@@ -100,7 +100,7 @@ impl Request {
         let why = if !self.settings.allows(provider) {
             "TAGWIRE_PROVIDERS leaves it out"
         } else if self.server.is_some()
-            && matches!(provider, ProviderName::Shm | ProviderName::Verbs)
+            && matches!(provider, ProviderName::Shm | ProviderName::Verbs | ProviderName::VerbsUd)
         {
             "a server is reached at its host and port"
         } else {
@@ -124,8 +124,11 @@ impl Request {
         let settings = &self.settings;
         let place: Option<SocketAddr> = self.server.as_ref().and_then(Address::place);
         let host = self.allowed(ProviderName::Shm).and_then(|()| local::this_host());
+        let datagrams =
+            self.allowed(ProviderName::VerbsUd).and_then(|()| verbs::Datagrams::open(settings));
         // Peers that send datagrams learn from the TCP listener whether this endpoint lives.
         let listens = self.allowed(ProviderName::Tcp).or_else(|_| self.allowed(ProviderName::Udp));
+        let listens = listens.or_else(|why| datagrams.as_ref().map(drop).map_err(|_| why));
         let mut bound = listens.and_then(|()| Tcp::bind(settings, place));
         let ports = self.allowed(ProviderName::Verbs).and_then(|()| verbs::Ports::open(settings));
 
@@ -139,11 +142,18 @@ impl Request {
         if let Ok(ports) = &ports {
             address = ports.advertise(address);
         }
+        if let (Ok(datagrams), Ok(_)) = (&datagrams, &bound) {
+            address = datagrams.advertise(address);
+        }
         let me = Arc::new(Identity { address: address.clone(), job_key: self.job_key.clone() });
 
         let loopback = Provider::Loopback(Loopback::new(address.clone()));
         let shm = host.and_then(|host| local::open(me.clone(), host, settings));
         let verbs = ports.and_then(|ports| ports.serve(me.clone(), settings));
+        let verbs_ud = datagrams.and_then(|carrier| {
+            let bound = bound.as_ref().map_err(Error::clone)?;
+            carrier.serve(|carrier| self.make_reliable(carrier, bound, &me))
+        });
         let udp = self.allowed(ProviderName::Udp).and_then(|()| {
             let bound = bound.as_mut().map_err(|why| why.clone())?;
             let carrier =
@@ -159,6 +169,7 @@ impl Request {
             (ProviderName::Loopback, Ok((loopback, "this endpoint".into()))),
             (ProviderName::Shm, shm.map(|shm| (shm, "anonymous shared memory".into()))),
             (ProviderName::Verbs, verbs),
+            (ProviderName::VerbsUd, verbs_ud),
             (ProviderName::Tcp, tcp),
             (ProviderName::Udp, udp),
         ];

@@ -11,7 +11,7 @@ use super::shm::Shm;
 #[cfg(feature = "sim")]
 use super::sim::Sim;
 #[cfg(all(feature = "verbs", target_os = "linux"))]
-use super::verbs::Verbs;
+use super::verbs::{Datagrams, Verbs};
 use super::{
     contract::{
         Body, Costs, Descriptors, Direction, LinkIndex, Purpose, Registration, Remote, Sink, Slot,
@@ -33,6 +33,8 @@ pub(crate) enum Provider {
     Shm(Shm),
     #[cfg(all(feature = "verbs", target_os = "linux"))]
     Verbs(Verbs),
+    #[cfg(all(feature = "verbs", target_os = "linux"))]
+    VerbsUd(Reliable<Datagrams>),
     Tcp(Tcp),
     Udp(Reliable<Udp>),
     #[cfg(feature = "sim")]
@@ -48,6 +50,8 @@ macro_rules! dispatch {
             Provider::Tcp($inner) => $call,
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Provider::Verbs($inner) => $call,
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            Provider::VerbsUd($inner) => $call,
             Provider::Udp($inner) => $call,
             #[cfg(feature = "sim")]
             Provider::Sim($inner) => $call,
@@ -72,6 +76,8 @@ impl Provider {
             Self::Loopback(_) => Class::Local,
             #[cfg(target_os = "linux")]
             Self::Shm(_) => Class::Local,
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            Self::VerbsUd(_) => Class::Datagram,
             Self::Udp(_) => Class::Datagram,
             _ => Class::Connected,
         }
@@ -84,6 +90,8 @@ impl Provider {
             Self::Shm(_) => ProviderName::Shm.as_str(),
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Self::Verbs(_) => ProviderName::Verbs.as_str(),
+            #[cfg(all(feature = "verbs", target_os = "linux"))]
+            Self::VerbsUd(_) => ProviderName::VerbsUd.as_str(),
             Self::Tcp(_) => ProviderName::Tcp.as_str(),
             Self::Udp(_) => ProviderName::Udp.as_str(),
             #[cfg(feature = "sim")]

@@ -25,6 +25,8 @@ pub enum ProviderName {
     Shm,
     /// `verbs`: reliable connections on InfiniBand, RoCE or iWARP.
     Verbs,
+    /// `verbs-ud`: reliable datagrams on InfiniBand or RoCE.
+    VerbsUd,
     /// `tcp`: TCP sockets.
     Tcp,
     /// `udp`: reliable datagrams over UDP.
@@ -33,7 +35,8 @@ pub enum ProviderName {
 
 impl ProviderName {
     /// Every provider, fastest first.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Tcp, Self::Udp];
+    pub const ALL: &[Self] =
+        &[Self::Loopback, Self::Shm, Self::Verbs, Self::VerbsUd, Self::Tcp, Self::Udp];
 
     /// The name in settings and statistics.
     pub const fn as_str(self) -> &'static str {
@@ -41,6 +44,7 @@ impl ProviderName {
             Self::Loopback => "self",
             Self::Shm => "shm",
             Self::Verbs => "verbs",
+            Self::VerbsUd => "verbs-ud",
             Self::Tcp => "tcp",
             Self::Udp => "udp",
         }
@@ -110,7 +114,7 @@ impl Settings {
     pub const TABLE: &[Setting] = &[
         Setting {
             name: "TAGWIRE_PROVIDERS",
-            values: "all, or a comma list of self, shm, verbs, tcp and udp",
+            values: "all, or a comma list of self, shm, verbs, verbs-ud, tcp and udp",
             default: "all",
             meaning: "The providers to use. Each peer gets the fastest that reaches it; self is \
                       always on.",

@@ -43,7 +43,11 @@ fn a_blocking_flood_stalls_at_its_source_with_memory_under_the_cap(on: Fabric) {
             let counts: Vec<_> = senders.iter().map(|sender| flood(sender, &b, &memory)).collect();
             let grown = heap_in_use().saturating_sub(before);
             // Senders of datagrams keep the copies that tcp leaves to the kernel.
-            let grown = grown.saturating_sub(if on == Fabric::Udp { CAP / 2 } else { 0 });
+            let grown = grown.saturating_sub(if matches!(on, Fabric::Udp | Fabric::VerbsUd) {
+                CAP / 2
+            } else {
+                0
+            });
             assert!(grown <= CAP, "{counts:?} messages of {len} bytes took {grown} bytes");
             for (sender, count) in senders.into_iter().zip(counts) {
                 for n in 0..count {

@@ -29,7 +29,7 @@ ON_LOOPBACK = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "TAGWIRE_IFACE": "lo",
 }
-STATS_LINE = re.compile(r"tagwire rank (\d+): (\w+) messages=(\d+) bytes=(\d+) one_sided=(\d+)")
+STATS_LINE = re.compile(r"tagwire rank (\d+): ([\w-]+) messages=(\d+) bytes=(\d+) one_sided=(\d+)")
 
 
 class Traffic(NamedTuple):

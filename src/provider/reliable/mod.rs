@@ -22,9 +22,13 @@ mod witness;
 
 use std::{mem, sync::Arc, time::Duration};
 
-pub(crate) use {carrier::Carrier, host::Host, system::System};
+pub(crate) use {
+    carrier::{Carrier, MIN_DATAGRAM},
+    host::Host,
+    system::System,
+};
 
-use self::{admission::Challenges, carrier::MIN_DATAGRAM, host::Micros, link::Link, links::Links};
+use self::{admission::Challenges, host::Micros, link::Link, links::Links};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Identity, Nonces},

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{set::Provider, sockets::Identity, survey::RdmaSurvey};
+use super::{reliable::Reliable, set::Provider, sockets::Identity, survey::RdmaSurvey, udp::Udp};
 use crate::{
     address::Address,
     error::{Error, ErrorKind, Result},
@@ -25,6 +25,28 @@ impl Ports {
     }
 
     pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(Provider, String)> {
+        match self {}
+    }
+}
+
+/// Only ever named, so any carrier will do.
+type Unused = Udp;
+
+pub(crate) enum Datagrams {}
+
+impl Datagrams {
+    pub fn open(_settings: &Settings) -> Result<Self> {
+        absent()
+    }
+
+    pub fn advertise(&self, _address: Address) -> Address {
+        match *self {}
+    }
+
+    pub fn serve(
+        self,
+        _wrap: impl FnOnce(Unused) -> Result<Reliable<Unused>>,
+    ) -> Result<(Provider, String)> {
         match self {}
     }
 }

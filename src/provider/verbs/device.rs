@@ -224,3 +224,32 @@ impl Drop for MemoryRegion {
         unsafe { (self.device.api.ibv_dereg_mr)(self.region.as_ptr()) };
     }
 }
+
+/// The device's record of the way to another port, which datagrams name.
+pub(super) struct PathHandle {
+    device: Arc<Device>,
+    handle: sys::Handle,
+}
+
+// SAFETY: libibverbs may be called from any thread.
+unsafe impl Send for PathHandle {}
+
+impl PathHandle {
+    pub fn new(device: &Arc<Device>, mut way: sys::AhAttr) -> io::Result<Self> {
+        // SAFETY: the domain is allocated.
+        let handle = made(unsafe { (device.api.ibv_create_ah)(device.pd, &mut way) })?.as_ptr();
+        Ok(Self { device: device.clone(), handle })
+    }
+
+    /// As a request holds it.
+    pub fn number(&self) -> u64 {
+        self.handle.expose_provenance() as u64
+    }
+}
+
+impl Drop for PathHandle {
+    fn drop(&mut self) {
+        // SAFETY: it exists.
+        unsafe { (self.device.api.ibv_destroy_ah)(self.handle) };
+    }
+}

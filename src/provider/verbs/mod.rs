@@ -5,6 +5,7 @@
 //! then stays open and silent, so that the peer's kernel reports the peer's death.
 
 mod arena;
+mod datagram;
 mod device;
 mod link;
 mod manager;
@@ -25,6 +26,7 @@ use std::{
 
 use rustix::event::epoll;
 
+pub(crate) use self::datagram::Datagrams;
 use self::{
     device::{MemoryRegion, failure},
     link::{Link, Work},
@@ -69,6 +71,7 @@ impl Ports {
     pub fn advertise(&self, address: Address) -> Address {
         let Bound { interfaces, port, .. } = &self.bound;
         let ips: Vec<_> = interfaces.chosen().map(|interface| interface.net).collect();
+        let ips = if address.ips().is_empty() { ips } else { address.ips().to_vec() };
         address.with_ips(interfaces.location, &ips).with_verbs(*port)
     }
 

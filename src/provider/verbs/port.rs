@@ -45,6 +45,8 @@ pub(super) struct Port {
     pub lid: u16,
     pub gid: Gid,
     gid_index: u8,
+    /// Whether the GID is for RoCE v2, which travels in IP packets.
+    pub routable: bool,
     /// Whether packets need a global routing header even within the subnet.
     pub global: bool,
     /// As verbs counts it: 1 is 256 bytes, and each step doubles.
@@ -146,6 +148,7 @@ impl Port {
             lid: attributes.lid,
             gid: gids.first().map(|entry| entry.gid).unwrap_or_default(),
             gid_index: 0,
+            routable: false,
             global: fabric != Fabric::InfiniBand || attributes.flags & sys::QPF_GRH_REQUIRED != 0,
             mtu: attributes.active_mtu as u8,
             ip: None,
@@ -169,6 +172,7 @@ impl Port {
             addresses.iter().find(|(_, one)| settings.interfaces.allows(&one.name, one.ip()));
         if let Some((entry, interface)) = chosen {
             (port.gid, port.gid_index) = (entry.gid, entry.gid_index as u8);
+            port.routable = entry.gid_type == sys::GID_TYPE_ROCE_V2;
             port.ip = net_of(interface).map(|net| (interface.name.clone(), net));
         }
 

@@ -75,8 +75,9 @@ impl Completions {
         unsafe { ((*self.device.context()).req_notify_cq)(self.queue, 0) };
     }
 
-    /// Makes the descriptor unreadable again.
-    pub fn quieten(&mut self) {
+    /// Makes the descriptor unreadable again. Returns whether it was readable.
+    pub fn quieten(&mut self) -> bool {
+        let mut woken = false;
         let (api, mut queue, mut context) = (self.device.api, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel exists and does not block.
         unsafe {
@@ -84,8 +85,10 @@ impl Completions {
                 && (api.ibv_get_cq_event)(self.channel.as_ptr(), &mut queue, &mut context) == 0
             {
                 (api.ibv_ack_cq_events)(queue, 1);
+                woken = true;
             }
         }
+        woken
     }
 }
 
@@ -223,6 +226,15 @@ impl QueuePair {
         let (modify, fields) = (self.device.api.ibv_modify_qp, fields | sys::QP_STATE);
         // SAFETY: the queue pair exists.
         status(unsafe { modify(self.pair.as_ptr(), &mut attributes, fields) })
+    }
+
+    /// For one that has no shared receive queue.
+    pub fn post_receives(&mut self, arena: &Arena, buffers: &[BufferIndex]) -> io::Result<()> {
+        // SAFETY: it is the device's call for queue pairs.
+        unsafe {
+            let post = (*self.device.context()).post_recv;
+            post_receives(post, self.pair.as_ptr().cast(), arena, buffers)
+        }
     }
 
     /// Stops all its traffic. What was under way completes with an error.

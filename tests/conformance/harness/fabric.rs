@@ -27,6 +27,7 @@ pub enum Fabric {
     Verbs,
     Rdmacm,
     VerbsRails,
+    VerbsUd,
 }
 
 impl Fabric {
@@ -68,13 +69,14 @@ impl Fabric {
             (Self::Mixed, _) => "shm,tcp",
             (Self::Sim, _) => "sim",
             (Self::Verbs | Self::Rdmacm | Self::VerbsRails, _) => "verbs",
+            (Self::VerbsUd, _) => "verbs-ud",
         }
     }
 
     /// What its endpoints need beyond their providers.
     fn rdma_settings(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Verbs => &[("TAGWIRE_IFACE", "rail0")],
+            Self::Verbs | Self::VerbsUd => &[("TAGWIRE_IFACE", "rail0")],
             Self::Rdmacm => &[("TAGWIRE_IFACE", "rail1"), ("TAGWIRE_VERBS_CONNECT", "rdmacm")],
             Self::VerbsRails => &[("TAGWIRE_IFACE", "rail*")],
             _ => &[],

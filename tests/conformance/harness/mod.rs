@@ -67,7 +67,7 @@ macro_rules! instantiate {
 
 macro_rules! with_rdma {
     ($($test:tt)*) => {
-        instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails);
+        instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails, verbs_ud: VerbsUd);
     };
 }
 

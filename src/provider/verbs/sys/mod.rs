@@ -59,6 +59,7 @@ pub const WR_RDMA_READ: u32 = 4;
 pub const SEND_SIGNALED: u32 = 1 << 1;
 pub const SEND_INLINE: u32 = 1 << 3;
 pub const WC_SUCCESS: u32 = 0;
+pub const WC_WR_FLUSH_ERR: u32 = 5;
 pub const WC_RETRY_EXC_ERR: u32 = 12;
 
 pub const PS_TCP: c_int = 0x0106;
