@@ -123,6 +123,10 @@ fn dropping_the_last_handle_frees_descriptors_and_threads(on: Fabric) {
         let census = || {
             ["fd", "task"].map(|of| std::fs::read_dir(format!("/proc/self/{of}")).unwrap().count())
         };
+        // librdmacm opens each device once, for the life of the process.
+        if on == Fabric::Rdmacm {
+            drop(on.builder().build().unwrap());
+        }
         let before = census();
         let [a, b] = on.nodes();
         let window = b.window(Backing::Allocated, READ_WRITE, &[0; 8]);
