@@ -42,8 +42,9 @@ static mut MODULE: mca_btl_base_module_t = mca_btl_base_module_t {
     btl_rdma_pipeline_send_length: fragment::MAX_SIZE,
     btl_rdma_pipeline_frag_size: MAX_TRANSFER,
     btl_min_rdma_pipeline_size: 2 * fragment::MAX_SIZE,
-    // With `self`, above Open MPI's shared-memory and network BTLs.
-    btl_exclusivity: MCA_BTL_EXCLUSIVITY_HIGH as u32,
+    // Above Open MPI's network BTLs, but below `self`: at a tie, `pml/ob1`
+    // stripes a rank's messages to itself over both, and unpacks some datatypes wrongly.
+    btl_exclusivity: MCA_BTL_EXCLUSIVITY_HIGH as u32 - 1,
     btl_latency: 1,
     btl_bandwidth: 100_000,
     // Our atomics hold against the processor's, so ranks on a host may take each other's locks
