@@ -1,4 +1,4 @@
-//! Builds the Open MPI plug-in, for the command to carry.
+//! Builds the plug-in libraries, for the command to carry.
 //!
 //! Stable cargo cannot depend on a cdylib as an artifact, and builds build-dependencies without
 //! LTO, so this runs a second cargo with a target directory of its own.
@@ -8,20 +8,36 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const PACKAGE: &str = "tagwire-ompi-plugin";
-const LIBRARY: &str = "libtagwire_ompi";
+/// A package, the library that it builds, and what that is called in `OUT_DIR`.
+type Library = (&'static str, &'static str, &'static str);
+
+const OPEN_MPI: Library = ("tagwire-ompi-plugin", "libtagwire_ompi", "plugin.so");
+/// Apart from Open MPI's, since that one loads only where Open MPI is installed.
+const OTHER_HOSTS: Library = ("tagwire-plugins", "libtagwire_plugins", "other-hosts.so");
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));
-    let library = match obstacle() {
-        None => build(&out)?,
-        Some(reason) => {
-            println!("cargo::rustc-env=PLUGIN_OBSTACLE={reason}");
-            Vec::new()
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    let mut wanted = Vec::new();
+    if env::var_os("CLIPPY_ARGS").is_some() || variable("CARGO_CFG_TARGET_OS") != "linux" {
+        println!("cargo::rustc-env=PLUGIN_OBSTACLE=it was only linted, or not built for Linux");
+    } else {
+        wanted.push(OTHER_HOSTS);
+        match obstacle() {
+            None => wanted.push(OPEN_MPI),
+            Some(reason) => println!("cargo::rustc-env=PLUGIN_OBSTACLE={reason}"),
         }
-    };
-    println!("cargo::rustc-env=PLUGIN_DIGEST={}", digest(&library));
-    fs::write(out.join("plugin.so"), library)
+        build(&wanted, &out)?;
+    }
+    let mut contents = Vec::new();
+    for library @ (_, _, file) in [OPEN_MPI, OTHER_HOSTS] {
+        if !wanted.contains(&library) {
+            fs::write(out.join(file), [])?;
+        }
+        contents.push(fs::read(out.join(file))?);
+    }
+    println!("cargo::rustc-env=PLUGIN_DIGEST={}", digest(contents));
+    Ok(())
 }
 
 fn digest(contents: impl Hash) -> String {
@@ -34,12 +50,8 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
-/// Why the plug-in is left out, if it is.
+/// Why the Open MPI plug-in is left out, if it is.
 fn obstacle() -> Option<&'static str> {
-    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
-    if env::var_os("CLIPPY_ARGS").is_some() {
-        return Some("it was only linted");
-    }
     let ask = |question| {
         let answer = Command::new("mpicc").arg(question).output().ok()?;
         String::from_utf8(answer.stdout).ok()
@@ -54,34 +66,39 @@ fn obstacle() -> Option<&'static str> {
     } else {
         return None;
     };
-    println!("cargo::warning=`tagwire mpirun` is left out: {reason}");
+    println!("cargo::warning=the Open MPI plug-in is left out: {reason}");
     // A file that never exists, so that the next build looks again.
     println!("cargo::rerun-if-changed=open-mpi-headers");
     Some(reason)
 }
 
-fn build(out: &Path) -> io::Result<Vec<u8>> {
+/// One cargo builds them all, so that they share the compiled core and link side by side.
+fn build(libraries: &[Library], out: &Path) -> io::Result<()> {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
     let workspace = package.parent().expect("the package is inside the workspace");
     let (profile, triple) = (variable("PROFILE"), variable("TARGET"));
     // OUT_DIR is renamed whenever the command's dependencies change. Its grandparent is not.
-    let mut target = out.ancestors().nth(2).expect("OUT_DIR is nested").join(PACKAGE);
+    let mut target = out.ancestors().nth(2).expect("OUT_DIR is nested").join(OPEN_MPI.0);
     if !target.starts_with(workspace) {
         // It may serve several checkouts, and cargo never sees a change in those of `install --git`.
         target.push(digest(workspace));
     }
 
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.current_dir(workspace).args(["build", "--lib", "--package", PACKAGE]);
+    cargo.current_dir(workspace).args(["build", "--lib"]);
+    cargo.args(libraries.iter().flat_map(|(package, ..)| ["--package", package]));
     cargo.arg("--target-dir").arg(&target).env("CARGO_BUILD_BUILD_DIR", &target);
     cargo.args(["--target", &triple]).args((profile == "release").then_some("--release"));
     if !cargo.stdout(io::stderr()).status()?.success() {
-        return Err(io::Error::other(format!("{PACKAGE} did not build: see above")));
+        return Err(io::Error::other("the plug-ins did not build: see above"));
     }
 
-    let library = target.join(triple).join(profile).join(LIBRARY);
-    watch(&fs::read_to_string(library.with_extension("d"))?, workspace, &target);
-    fs::read(library.with_extension("so"))
+    for (_, name, file) in libraries {
+        let library = target.join(&triple).join(&profile).join(name);
+        watch(&fs::read_to_string(library.with_extension("d"))?, workspace, &target);
+        fs::copy(library.with_extension("so"), out.join(file))?;
+    }
+    Ok(())
 }
 
 /// Has cargo run this again when anything that went into the plug-in changes.

@@ -3,6 +3,7 @@
 mod commands;
 mod doctor;
 mod ompi;
+mod other_hosts;
 mod perf;
 mod run;
 mod settings;

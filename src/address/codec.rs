@@ -15,7 +15,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ipnet::IpNet;
 
 use super::{Address, FabricPort, Offers, Site};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const VERSION: u8 = 1;
 const TEXT_PREFIX: &str = "tagwire:";
@@ -71,6 +71,33 @@ impl Address {
         }
         let len = sections.len() as u8;
         [&[VERSION][..], &self.id.to_le_bytes(), &self.token, &[len], &sections].concat()
+    }
+
+    /// The compact form in a field of `N` bytes, for hosts that allow no more. It names as many of
+    /// the endpoint's IP addresses as fit, in order.
+    ///
+    /// # Errors
+    /// `TooLarge` if it has IP addresses and none fits.
+    pub fn to_field<const N: usize>(&self) -> Result<[u8; N]> {
+        let naming = |ips: &[IpNet]| {
+            let site = Arc::new(Site { ips: ips.into(), ..Site::clone(&self.site) });
+            Self { site, ..self.clone() }.to_bytes()
+        };
+        let mut ips = Vec::new();
+        for &ip in self.ips() {
+            ips.push(ip);
+            if naming(&ips).len() > N {
+                ips.pop();
+            }
+        }
+        let (bytes, mut field) = (naming(&ips), [0; N]);
+        if bytes.len() > N || ips.is_empty() != self.ips().is_empty() {
+            let advice = "name fewer providers in TAGWIRE_PROVIDERS, or use IPv4";
+            let problem = format!("the endpoint's address does not fit in {N} bytes; {advice}");
+            return Err(Error::new(ErrorKind::TooLarge, problem));
+        }
+        field[..bytes.len()].copy_from_slice(&bytes);
+        Ok(field)
     }
 
     /// Reads what [`Self::to_bytes`] gave. Zeros may follow it, as in a fixed-size field.

@@ -144,3 +144,14 @@ fn rdma_places_survive_encoding_and_displace_the_last_ips() {
         assert_eq!((read.verbs_port(), read.ips()[0]), (Some(10), ips[0]));
     }
 }
+
+#[test]
+fn a_short_field_keeps_the_ips_that_fit() {
+    let ips =
+        ["10.0.0.1/8", "fd00::1/64", "10.0.0.2/8", "10.0.0.3/8"].map(|ip| ip.parse().unwrap());
+    let address = Address::random().unwrap().with_port(Some(1), 7000, &ips, Offers::all());
+    assert_eq!(Address::from_bytes(&address.to_field::<124>().unwrap()).unwrap(), address);
+    let short = Address::from_bytes(&address.to_field::<55>().unwrap()).unwrap();
+    assert_eq!((short.id(), short.ips()), (address.id(), &[ips[0], ips[2]][..]));
+    assert_eq!(address.to_field::<44>().unwrap_err().kind(), crate::ErrorKind::TooLarge);
+}

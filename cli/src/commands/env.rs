@@ -8,13 +8,16 @@ use anyhow::{Context, Result};
 
 use crate::ompi::command_line::CommandLine;
 use crate::ompi::{cache, environment, plugin};
-use crate::settings;
+use crate::{other_hosts, settings};
 
 /// Print the variables that make srun, or plain mpirun, use tagwire
 ///
 /// Unpacks the plug-in first. In a job script: eval "$(tagwire env)"
 #[derive(clap::Args)]
 pub struct Env {
+    /// Print the variables for NCCL instead
+    #[arg(long)]
+    nccl: bool,
     /// The language to print
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Sh)]
     format: Format,
@@ -36,14 +39,19 @@ enum Format {
 
 impl Env {
     pub fn run(self) -> Result<ExitCode> {
-        let library = plugin::library()?;
         let settings = settings::checked([])?;
         let folder = match self.dir {
             Some(root) => std::path::absolute(root)?.join(plugin::DIGEST),
             None => cache::folder()?,
         };
-        let variables = environment::force(&mut CommandLine::default(), &folder)?;
-        plugin::unpack(library, &folder)?;
+        let variables = if self.nccl {
+            other_hosts::nccl(&folder)?
+        } else {
+            let library = plugin::library()?;
+            let variables = environment::force(&mut CommandLine::default(), &folder)?;
+            plugin::unpack(library, &folder)?;
+            variables
+        };
 
         let mut lines = String::new();
         for (name, value) in variables.iter().chain(&settings) {

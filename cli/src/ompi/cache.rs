@@ -21,8 +21,7 @@ pub fn folder() -> Result<PathBuf> {
             .and_then(|home| private(&home.join(".cache/tagwire"), user))
             .or_else(|_| private(&env::temp_dir().join(format!("tagwire-{user}")), user)),
     };
-    let root =
-        root.context("set XDG_CACHE_HOME to a folder of your own, for the Open MPI plug-in")?;
+    let root = root.context("set XDG_CACHE_HOME to a folder of your own, for the plug-ins")?;
     Ok(root.join(DIGEST))
 }
 

@@ -28,16 +28,17 @@ pub fn library() -> Result<&'static [u8]> {
 /// Makes `folder` hold the plug-in under each component's name. Launches may race to do so.
 pub fn unpack(library: &[u8], folder: &Path) -> Result<()> {
     let unpack = || {
-        fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-        write_library(library, folder)?;
+        write_library(library, folder, LIBRARY)?;
         let mut absent = ALIASES.iter().map(|name| folder.join(name)).filter(|path| !path.exists());
         absent.try_for_each(|alias| unless_beaten(symlink(LIBRARY, alias)))
     };
     unpack().with_context(|| format!("cannot unpack the Open MPI plug-in in {}", folder.display()))
 }
 
-fn write_library(library: &[u8], folder: &Path) -> io::Result<()> {
-    let path = folder.join(LIBRARY);
+/// Makes `folder` hold `library` as `name`.
+pub fn write_library(library: &[u8], folder: &Path, name: &str) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let path = folder.join(name);
     let damaged = match fs::read(&path) {
         Ok(found) if found == library => return Ok(()),
         found => found.is_ok(),

@@ -1,0 +1,264 @@
+//! tagwire as a network plug-in for NCCL: the calls of its interface, in terms of [`Network`].
+//!
+//! NCCL calls from several threads, so one lock covers the network. Its objects are indices.
+
+mod abi;
+mod connection;
+mod handle;
+mod network;
+
+use std::{
+    ffi::{CString, c_int},
+    panic::{AssertUnwindSafe, catch_unwind},
+    ptr, thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tagwire::{Buffer, Error, ErrorKind, Result};
+
+pub use self::abi::Plugin;
+use self::{
+    abi::{Logger, Object, Properties, Status},
+    handle::Handle,
+    network::Network,
+};
+
+/// What to export as `ncclNetPlugin_v8`.
+pub const PLUGIN: Plugin = Plugin {
+    name: c"tagwire".as_ptr(),
+    init,
+    devices,
+    properties,
+    listen,
+    connect,
+    accept,
+    register,
+    register_dma_buf: None,
+    deregister,
+    send,
+    recv,
+    flush,
+    test,
+    close_send: close,
+    close_recv: close,
+    close_listen,
+    device_registration: None,
+    recv_consumed: None,
+};
+
+/// How long a closing connection's transfers get to end, before their peer is given up.
+const GRACE: Duration = Duration::from_secs(2);
+/// What NCCL itself assumes of a link whose speed it cannot read.
+const MEGABITS: c_int = 10_000;
+
+/// Open while NCCL has a listener or a connection, since this interface has no call to finish.
+static NETWORK: Mutex<Option<Network>> = Mutex::new(None);
+static LOGGER: Mutex<Option<Logger>> = Mutex::new(None);
+
+/// Turns an error or a panic into a warning in NCCL's log, and a status.
+fn guard(call: impl FnOnce() -> Result<()>) -> Status {
+    let error = match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(())) => return Status::Success,
+        Ok(Err(error)) => error,
+        Err(_) => return Status::InternalError,
+    };
+    if let (Some(log), Ok(text)) = (*LOGGER.lock(), CString::new(error.to_string())) {
+        let (file, format) = (c"tagwire".as_ptr(), c"NET/tagwire: %s".as_ptr());
+        // SAFETY: the format takes one string.
+        unsafe { log(abi::LOG_WARNING, abi::ALL_SUBSYSTEMS, file, 0, format, text.as_ptr()) };
+    }
+    match error.kind() {
+        ErrorKind::PeerLost | ErrorKind::Access => Status::RemoteError,
+        ErrorKind::Invalid | ErrorKind::Truncated | ErrorKind::Unsupported => Status::InvalidUsage,
+        _ => Status::SystemError,
+    }
+}
+
+fn with_network<T>(call: impl FnOnce(&mut Network) -> Result<T>) -> Result<T> {
+    match &mut *NETWORK.lock() {
+        Some(network) => call(network),
+        closed => call(closed.insert(Network::open()?)),
+    }
+}
+
+fn close_if_unused() {
+    NETWORK.lock().take_if(|network| network.is_unused());
+}
+
+fn object(index: Option<usize>) -> Object {
+    ptr::without_provenance_mut(index.map_or(0, |index| index + 1))
+}
+
+fn index(object: Object) -> usize {
+    object.addr().wrapping_sub(1)
+}
+
+/// Stores an object for NCCL: null unless `make` has one ready.
+unsafe fn deliver(to: *mut Object, make: impl FnOnce() -> Result<Option<usize>>) -> Status {
+    let mut made = None;
+    let status = guard(|| make().map(|index| made = index));
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { to.write(object(made)) };
+    status
+}
+
+extern "C" fn init(logger: Option<Logger>) -> Status {
+    *LOGGER.lock() = logger;
+    // Bad settings are best reported now.
+    guard(|| with_network(|_| Ok(())).map(|()| close_if_unused()))
+}
+
+/// There is one device, and tagwire picks the way to each peer behind it.
+unsafe extern "C" fn devices(count: *mut c_int) -> Status {
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { count.write(1) };
+    Status::Success
+}
+
+unsafe extern "C" fn properties(_device: c_int, to: *mut Properties) -> Status {
+    let properties = Properties {
+        name: PLUGIN.name,
+        pci_path: ptr::null(),
+        guid: 0,
+        memory_kinds: abi::HOST_MEMORY,
+        registration_is_global: 0,
+        megabits: MEGABITS,
+        port: 0,
+        latency: 0.0,
+        max_connections: 1 << 20,
+        max_grouped_receives: 1,
+        offload_kind: 0,
+        offload_version: 0,
+    };
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { to.write(properties) };
+    Status::Success
+}
+
+unsafe extern "C" fn listen(_device: c_int, handle: *mut Handle, to: *mut Object) -> Status {
+    // SAFETY: NCCL passes places for both results.
+    unsafe {
+        deliver(to, || {
+            let (listener, bytes) = with_network(Network::listen)?;
+            handle.write(bytes);
+            Ok(Some(listener as usize))
+        })
+    }
+}
+
+unsafe extern "C" fn connect(_: c_int, handle: &Handle, to: *mut Object, _: *mut Object) -> Status {
+    let connect = || with_network(|net| net.connect(handle)).inspect_err(|_| close_if_unused());
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { deliver(to, connect) }
+}
+
+unsafe extern "C" fn accept(listener: Object, to: *mut Object, _offload: *mut Object) -> Status {
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { deliver(to, || with_network(|network| network.accept(index(listener) as u32))) }
+}
+
+unsafe extern "C" fn register(
+    _: Object,
+    _: *mut u8,
+    _: usize,
+    kind: c_int,
+    to: *mut Object,
+) -> Status {
+    let check = || match kind {
+        abi::HOST_MEMORY => Ok(None),
+        _ => Err(Error::new(ErrorKind::Unsupported, "only host memory can be registered")),
+    };
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { deliver(to, check) }
+}
+
+extern "C" fn deregister(_connection: Object, _registration: Object) -> Status {
+    Status::Success
+}
+
+unsafe fn post(connection: Object, start: *mut u8, len: c_int) -> Result<Option<usize>> {
+    let len =
+        usize::try_from(len).map_err(|_| Error::new(ErrorKind::Invalid, "a negative size"))?;
+    // SAFETY: NCCL keeps the buffer until the request is done or the connection closed.
+    match with_network(|net| unsafe { net.post(index(connection), Buffer::new(start, len)) }) {
+        Err(error) if error.kind() == ErrorKind::Again => Ok(None),
+        posted => posted.map(Some),
+    }
+}
+
+/// NCCL's tags only tell grouped receives apart, and there are none.
+unsafe extern "C" fn send(
+    connection: Object,
+    start: *mut u8,
+    len: c_int,
+    _tag: c_int,
+    _registration: Object,
+    to: *mut Object,
+) -> Status {
+    // SAFETY: NCCL passes a buffer and a place for the result.
+    unsafe { deliver(to, || post(connection, start, len)) }
+}
+
+unsafe extern "C" fn recv(
+    connection: Object,
+    count: c_int,
+    starts: *const *mut u8,
+    lens: *const c_int,
+    _tags: *const c_int,
+    _registrations: *const Object,
+    to: *mut Object,
+) -> Status {
+    // SAFETY: NCCL passes `count` buffers and a place for the result.
+    unsafe {
+        deliver(to, || match count {
+            1 => post(connection, *starts, *lens),
+            _ => Err(Error::new(ErrorKind::Invalid, "receives cannot be grouped")),
+        })
+    }
+}
+
+/// Host memory needs no flush.
+unsafe extern "C" fn flush(
+    _connection: Object,
+    _count: c_int,
+    _starts: *const *mut u8,
+    _lens: *const c_int,
+    _registrations: *const Object,
+    to: *mut Object,
+) -> Status {
+    // SAFETY: NCCL passes a place for the result.
+    unsafe { deliver(to, || Ok(None)) }
+}
+
+unsafe extern "C" fn test(request: Object, done: *mut c_int, len: *mut c_int) -> Status {
+    let mut carried = None;
+    let status = guard(|| with_network(|net| net.test(index(request))).map(|now| carried = now));
+    // SAFETY: NCCL passes a place for `done`, and for `len` one or null.
+    unsafe {
+        done.write(carried.is_some().into());
+        if let Some(carried) = carried.filter(|_| !len.is_null()) {
+            len.write(carried as c_int);
+        }
+    }
+    status
+}
+
+/// An aborted communicator closes with requests pending, and frees their buffers next.
+extern "C" fn close(connection: Object) -> Status {
+    let (connection, began) = (index(connection), Instant::now());
+    guard(|| {
+        while !with_network(|network| network.is_quiet(connection))? {
+            if began.elapsed() > GRACE {
+                with_network(|network| network.abort(connection))?;
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
+        with_network(|network| network.close(connection)).map(|()| close_if_unused())
+    })
+}
+
+extern "C" fn close_listen(listener: Object) -> Status {
+    let close = |network: &mut Network| network.close_listener(index(listener) as u32);
+    guard(|| with_network(close).map(|()| close_if_unused()))
+}
