@@ -45,15 +45,23 @@ impl Envelope {
     /// As for [`Self::peer`], unless the rank is `MPI_ANY_SOURCE`.
     #[inline]
     pub unsafe fn filter(self) -> Result<Filter> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let source = if self.rank == MPI_ANY_SOURCE { None } else { Some(self.peer()?) };
+            Ok(self.filter_from(source))
+        }
+    }
+
+    /// # Safety
+    /// The communicator is valid.
+    #[inline]
+    pub unsafe fn filter_from(self, source: Option<Peer>) -> Filter {
         let (tag, ignore) = match self.tag {
             MPI_ANY_TAG => (Tag::mpi(0), Tag::MPI_TAG_FIELD),
             tag => (Tag::mpi(tag), 0),
         };
         // SAFETY: the caller's promise.
-        unsafe {
-            let source = if self.rank == MPI_ANY_SOURCE { None } else { Some(self.peer()?) };
-            Ok(Filter { source, group: self.group(), tag, ignore })
-        }
+        Filter { source, group: unsafe { self.group() }, tag, ignore }
     }
 }
 

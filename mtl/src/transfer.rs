@@ -77,6 +77,21 @@ impl Transfer {
         }
     }
 
+    /// Posts a receive, if it takes the endpoint's quickest way.
+    #[inline(always)]
+    pub unsafe fn try_post_recv(this: *mut Self, payload: Payload, from: Envelope) -> Option<()> {
+        backlog::is_empty(Direction::Recv).then_some(())?;
+        // SAFETY: see the type.
+        unsafe {
+            let source = if from.rank == MPI_ANY_SOURCE { None } else { Some(from.known_peer()?) };
+            let buffer = Buffer::new(payload.contiguous()?, payload.size());
+            let options = Handler::options(this.cast());
+            (*this).receive =
+                host::endpoint().try_post(from.filter_from(source), buffer, options)?;
+        }
+        Some(())
+    }
+
     /// Sends in any mode; a buffered send's payload is already the copy. The outcome is an MPI
     /// error code.
     #[inline(always)]

@@ -164,11 +164,6 @@ impl<B: Send + 'static, R> Transfer<B, R> {
         self.task().is_none_or(Task::has_ended)
     }
 
-    /// The error, if it has failed by now.
-    pub(crate) fn into_error(self) -> Option<Error> {
-        self.task().filter(|task| task.has_ended())?.outcome().err()
-    }
-
     fn task(&self) -> Option<&Task> {
         if let State::Waiting(task, ..) = &self.state { Some(task) } else { None }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     io::Write,
+    mem::MaybeUninit,
     os::unix::net::UnixStream,
     sync::atomic::{AtomicBool, AtomicU32, Ordering},
     task::Waker,
@@ -10,7 +11,7 @@ use std::{
 use smallvec::SmallVec;
 
 use super::lock::{BiasedLock, Guard};
-use crate::engine::Engine;
+use crate::{completion::Completion, engine::Engine};
 
 /// Somebody to wake, once, at the next entry or counter change.
 pub struct Sleeper {
@@ -76,6 +77,12 @@ impl Core {
         let mut locked = self.locked.try_seat()?;
         locked.calls = locked.calls.wrapping_add(1);
         call(&mut locked.engine)
+    }
+
+    /// Takes a further entry after a poll, which has seen to all else.
+    #[inline(always)]
+    pub fn pop(&self, to: &mut MaybeUninit<Completion>) -> bool {
+        self.locked.lock().engine.reports().queue.pop(to)
     }
 
     #[inline(never)]

@@ -156,6 +156,24 @@ impl Endpoint {
         }
     }
 
+    /// The quickest way to post a receive behind others, on its own. `None` means nothing, except
+    /// to call [`Self::recv`].
+    ///
+    /// # Safety
+    /// As for [`Self::recv`], if it is posted.
+    #[inline(always)]
+    pub unsafe fn try_post(
+        &self,
+        filter: Filter,
+        buffer: Buffer,
+        options: Options,
+    ) -> Option<RecvId> {
+        self.0.core.shortcut(
+            #[inline(always)]
+            |engine| engine.post_quickly(&filter, &buffer, &options),
+        )
+    }
+
     #[inline(never)]
     unsafe fn recv_fully(
         &self,

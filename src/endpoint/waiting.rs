@@ -71,24 +71,23 @@ impl Endpoint {
     /// endpoint. Returns how many there were.
     #[inline(always)]
     pub fn poll(&self, mut each: impl FnMut(Completion)) -> usize {
-        let (core, mut queued, mut taken) = (&*self.0.core, 0, 0);
+        let core = &*self.0.core;
         // One entry at a time keeps their order when `each` polls too. Returning it through the
         // lock would copy it several times over.
-        let mut entry = MaybeUninit::uninit();
-        while core.call(
+        let (mut entry, mut taken) = (MaybeUninit::uninit(), 0);
+        let queued = core.call(
             #[inline(always)]
             |locked| {
-                if taken == 0 {
-                    core.progress(&mut locked.engine);
-                    queued = locked.engine.reports().queue.len();
-                }
-                locked.engine.reports().queue.pop(&mut entry)
+                core.progress(&mut locked.engine);
+                let queue = &mut locked.engine.reports().queue;
+                usize::from(queue.pop(&mut entry)) + queue.len()
             },
-        ) {
+        );
+        while taken < queued {
             // SAFETY: `pop` has written it.
             each(unsafe { entry.assume_init() });
             taken += 1;
-            if taken == queued {
+            if taken == queued || !core.pop(&mut entry) {
                 break;
             }
         }

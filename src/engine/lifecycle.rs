@@ -56,7 +56,7 @@ impl Engine {
     pub fn take_news(&mut self) -> News {
         let state = &mut self.state;
         let queued = state.reports.queue.len();
-        let outcome = (std::mem::replace(&mut state.reports.announced, queued) < queued)
+        let outcome = (std::mem::replace(&mut state.reports.queue.announced, queued) < queued)
             | std::mem::take(&mut state.reports.counted)
             | std::mem::take(&mut state.caller_needed);
         News { outcome, message: std::mem::take(&mut state.message_held) }

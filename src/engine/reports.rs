@@ -21,6 +21,8 @@ pub struct Count {
 pub struct Queue {
     entries: Vec<Completion>,
     head: usize,
+    /// How many of the entries sleepers have been told of.
+    pub announced: usize,
 }
 
 impl Queue {
@@ -54,6 +56,7 @@ impl Queue {
         let Some(entry) = self.entries.get(self.head) else { return false };
         to.write(*entry);
         self.head += 1;
+        self.announced = self.announced.saturating_sub(1);
         if self.is_empty() {
             self.clear();
         }
@@ -70,8 +73,6 @@ impl Queue {
 #[derive(Default)]
 pub struct Reports {
     pub queue: Queue,
-    /// The queue's length when sleepers were last told.
-    pub announced: usize,
     pub counters: Slab<Count>,
     /// Whether a counter has changed since sleepers were last woken.
     pub counted: bool,

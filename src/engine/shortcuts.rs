@@ -52,6 +52,23 @@ impl Engine {
             .then(|| session.account(len, charge(len)))
     }
 
+    /// A receive that joins others in the queue, while no message is held.
+    #[inline(always)]
+    pub fn post_quickly(
+        &mut self,
+        filter: &Filter,
+        buffer: &Buffer,
+        options: &Options,
+    ) -> Option<RecvId> {
+        let (state, format) = (&mut self.state, filter.tag.format);
+        let queues = state.queues(format);
+        (queues.unexpected.is_empty() && !queues.posted.is_empty()).then_some(())?;
+        let (pattern, recv) = state.plain_receive(filter, buffer, options)?;
+        let posted = &mut state.queues(format).posted;
+        (posted.len() < MAX_PENDING && posted.has_spare()).then_some(())?;
+        Some(RecvId { format, index: posted.push(pattern, recv), serial: recv.serial })
+    }
+
     /// A contiguous receive that is posted for a linked peer, or takes a message that is at hand.
     /// Writes `done` or `pending`, and says which.
     ///
@@ -67,28 +84,12 @@ impl Engine {
         pending: &mut RecvId,
     ) -> Option<Posted> {
         let (state, format, start) = (&mut self.state, filter.tag.format, buffer.start()?);
-        let source = match filter.source {
-            Some(peer) => state
-                .table
-                .slot(peer)
-                .filter(|&slot| state.contacts[slot].session.outlet.link().is_some())?,
-            None => (!state.closing).then_some(ANY_SOURCE)?,
-        };
-        filter.problem().is_none().then_some(())?;
-        let pattern =
-            Pattern { source, group: filter.group, tag: filter.tag.value, ignore: filter.ignore };
-        let buffer = Buffer::new(start, buffer.len());
-        let recv = Recv {
-            buffer,
-            context: options.context,
-            serial: state.next_serial(),
-            multi: None,
-            flags: options.flags,
-        };
+        let (pattern, recv) = state.plain_receive(filter, buffer, options)?;
         let Some(index) = state.queues(format).unexpected.find(&pattern) else {
-            let first_in_line = source != ANY_SOURCE && state.queues(format).posted.is_empty();
-            // SAFETY: the caller's promise.
+            let first_in_line =
+                pattern.source != ANY_SOURCE && state.queues(format).posted.is_empty();
             if first_in_line
+                // SAFETY: the caller's promise.
                 && let Some(entry) = unsafe { self.take_from_ring(format, &pattern, &recv) }
             {
                 done.write(entry);
@@ -165,6 +166,35 @@ impl Engine {
 }
 
 impl State {
+    /// A contiguous receive from any source, or from a peer that is linked.
+    #[inline(always)]
+    fn plain_receive(
+        &mut self,
+        filter: &Filter,
+        buffer: &Buffer,
+        options: &Options,
+    ) -> Option<(Pattern, Recv)> {
+        let source = match filter.source {
+            Some(peer) => {
+                let slot = self.table.slot(peer)?;
+                self.contacts[slot].session.outlet.link().is_some().then_some(slot)?
+            }
+            None => (!self.closing).then_some(ANY_SOURCE)?,
+        };
+        filter.problem().is_none().then_some(())?;
+        let pattern =
+            Pattern { source, group: filter.group, tag: filter.tag.value, ignore: filter.ignore };
+        let buffer = Buffer::new(buffer.start()?, buffer.len());
+        let recv = Recv {
+            buffer,
+            context: options.context,
+            serial: self.next_serial(),
+            multi: None,
+            flags: options.flags,
+        };
+        Some((pattern, recv))
+    }
+
     /// A whole message that fits the contiguous receive at `index`, which it has matched.
     #[inline(always)]
     pub fn deliver_quickly(&mut self, index: u32, label: &Label, body: &[u8]) -> Option<()> {

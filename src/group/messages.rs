@@ -5,11 +5,11 @@ use bytemuck::Pod;
 use super::{
     Group, Select,
     growing::Growing,
-    select::{tagged, watch},
+    select::tagged,
     slices::{count, destination, source},
 };
 use crate::{
-    Completion, ErrorKind, Filter, Level, Result, Tag, Transfer,
+    Completion, Filter, Level, Result, Tag,
     dispatch::{Awaited, Recv, Send},
 };
 
@@ -145,20 +145,12 @@ impl Group {
     /// ```
     pub fn probe<T: Pod>(&self, from: impl Select<usize>, tag: impl Select<u64>) -> Result<Status> {
         let filter = self.filter(from, tag)?;
-        if let Some(status) = self.peek::<T>(filter)? {
-            return Ok(status);
-        }
-        let lost = filter.source.map(|peer| watch(&self.dispatcher, peer));
         let mut found = Ok(None);
         self.dispatcher.wait_until(None, || {
-            // In this order, so that a rank's last message is found.
-            let gone = lost.as_ref().is_some_and(Transfer::has_ended);
             found = self.peek::<T>(filter);
-            gone || found != Ok(None)
+            found != Ok(None)
         });
-        found?.ok_or_else(|| {
-            lost.and_then(Transfer::into_error).unwrap_or(ErrorKind::PeerLost.into())
-        })
+        Ok(found?.expect("the wait has no time limit"))
     }
 
     fn peek<T>(&self, filter: Filter) -> Result<Option<Status>> {

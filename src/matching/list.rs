@@ -59,8 +59,13 @@ impl<K: Copy + Default, V> List<K, V> {
     }
 
     #[inline(always)]
+    pub fn has_spare(&self) -> bool {
+        (self.vacant as usize) < self.nodes.len()
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, key: K, value: V) -> u32 {
-        if self.vacant as usize >= self.nodes.len() {
+        if !self.has_spare() {
             self.add_slot();
         }
         let (index, previous, sequence) = (self.vacant, self.tail, self.next_sequence);

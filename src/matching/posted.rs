@@ -27,6 +27,12 @@ impl<R> Posted<R> {
         self.list.push(pattern, receive)
     }
 
+    /// Whether a push needs no more memory.
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        self.list.has_spare()
+    }
+
     /// The earliest posted receive that takes `envelope`.
     #[inline(always)]
     pub(crate) fn find(&mut self, envelope: &Envelope) -> Option<u32> {

@@ -77,7 +77,7 @@ impl<M> Unexpected<M> {
         self.list.len()
     }
 
-    #[cfg(test)]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -3,7 +3,6 @@
 use std::{
     ffi::c_int,
     mem::MaybeUninit,
-    ptr,
     sync::atomic::{AtomicBool, Ordering::*},
 };
 
@@ -69,48 +68,5 @@ pub unsafe fn recv_and_wait(payload: Payload, from: Envelope) -> Status {
     unsafe {
         Transfer::recv(waiter.cast(), payload, from, tagwire::Flags::AWAITED)
             .unwrap_or_else(|| Waiter::wait(waiter))
-    }
-}
-
-/// Repeats `probe` until it finds a message or fails, or the sender that it names is lost.
-///
-/// # Safety
-/// The arguments are those of an MPI call.
-pub unsafe fn probe_and_wait(from: Envelope, probe: impl Fn(&mut c_int) -> c_int) -> c_int {
-    /// Most probes end sooner, and so need not watch the sender.
-    const TRIES_UNWATCHED: usize = 1024;
-    /// No message has this tag, so a receive for it ends only if the sender is lost.
-    const UNUSED_TAG: c_int = c_int::MIN;
-
-    let attempt = || {
-        let mut found = 0;
-        let error = probe(&mut found);
-        (found != 0 || error != MPI_SUCCESS).then_some(error)
-    };
-    if let Some(outcome) = (0..TRIES_UNWATCHED).find_map(|_| attempt()) {
-        return outcome;
-    }
-    let watch: *mut Waiter = &mut Waiter::new();
-    // SAFETY: the caller's promise; the watch ends before this returns.
-    unsafe {
-        let nothing = Payload::new(ptr::null(), 0, &raw mut ompi_mpi_packed.dt);
-        if let Some(status) = Transfer::recv(
-            watch.cast(),
-            nothing,
-            Envelope { tag: UNUSED_TAG, ..from },
-            tagwire::Flags::empty(),
-        ) {
-            return attempt().unwrap_or(status.MPI_ERROR);
-        }
-        let outcome = loop {
-            // Messages outlive their sender, so look once more after it has gone.
-            let (lost, outcome) = ((*watch).done.load(Acquire), attempt());
-            if lost || outcome.is_some() {
-                break outcome;
-            }
-        };
-        Transfer::cancel(watch.cast());
-        let watched = Waiter::wait(watch);
-        outcome.unwrap_or(watched.MPI_ERROR)
     }
 }

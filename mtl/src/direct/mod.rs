@@ -10,22 +10,14 @@ mod buffered;
 mod persistent;
 mod request;
 
-use std::{
-    ffi::{c_int, c_void},
-    ptr,
-};
+use std::ffi::{c_int, c_void};
 
 pub use blocking::send_and_wait;
 pub use request::COMPLETED;
 use request::Request;
 use tagwire_ompi_host::{Payload, sys::*};
 
-use crate::{
-    probe::{improbe, iprobe},
-    ranks::Envelope,
-    status,
-    transfer::Transfer,
-};
+use crate::{ranks::Envelope, status, transfer::Transfer};
 
 /// # Safety
 /// `pml/cm` has been selected, and has made no request yet.
@@ -34,8 +26,6 @@ pub unsafe fn install() {
     unsafe {
         mca_pml.pml_send = Some(send);
         mca_pml.pml_recv = Some(recv);
-        mca_pml.pml_probe = Some(probe);
-        mca_pml.pml_mprobe = Some(mprobe);
         mca_pml.pml_isend = Some(isend);
         mca_pml.pml_irecv = Some(irecv);
         mca_pml.pml_isend_init = Some(persistent::send_init);
@@ -182,6 +172,27 @@ unsafe extern "C" fn irecv(
     comm: *mut ompi_communicator_t,
     handle: *mut *mut ompi_request_t,
 ) -> c_int {
+    // SAFETY: Open MPI has checked the arguments.
+    unsafe {
+        match Request::try_post(Payload::new(origin, count, datatype), Envelope { comm, rank, tag })
+        {
+            Some(request) => *handle = request,
+            None => return irecv_fully(origin, count, datatype, rank, tag, comm, handle),
+        }
+    }
+    MPI_SUCCESS
+}
+
+#[inline(never)]
+unsafe extern "C" fn irecv_fully(
+    origin: *mut c_void,
+    count: usize,
+    datatype: *mut ompi_datatype_t,
+    rank: c_int,
+    tag: c_int,
+    comm: *mut ompi_communicator_t,
+    handle: *mut *mut ompi_request_t,
+) -> c_int {
     let (payload, from) = (Payload::new(origin, count, datatype), Envelope { comm, rank, tag });
     // SAFETY: Open MPI has checked the arguments; the request holds what the transfer needs.
     unsafe {
@@ -194,33 +205,4 @@ unsafe extern "C" fn irecv(
         }
     }
     MPI_SUCCESS
-}
-
-unsafe extern "C" fn probe(
-    rank: c_int,
-    tag: c_int,
-    comm: *mut ompi_communicator_t,
-    status: *mut ompi_status_public_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        blocking::probe_and_wait(Envelope { comm, rank, tag }, |found| {
-            iprobe(ptr::null_mut(), comm, rank, tag, found, status)
-        })
-    }
-}
-
-unsafe extern "C" fn mprobe(
-    rank: c_int,
-    tag: c_int,
-    comm: *mut ompi_communicator_t,
-    message: *mut *mut ompi_message_t,
-    status: *mut ompi_status_public_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        blocking::probe_and_wait(Envelope { comm, rank, tag }, |found| {
-            improbe(ptr::null_mut(), comm, rank, tag, found, message, status)
-        })
-    }
 }

@@ -7,10 +7,15 @@ use std::{
     sync::atomic::{AtomicI32, Ordering::Relaxed},
 };
 
-use tagwire_ompi_host::{self as host, Pool, sys::*};
+use tagwire::Completion;
+use tagwire_ompi_host::{self as host, Handler, Payload, Pool, sys::*};
 
 use super::persistent::{self, Plan};
-use crate::{status::Status, transfer::Transfer};
+use crate::{
+    ranks::Envelope,
+    status::{self, Status},
+    transfer::Transfer,
+};
 
 /// The values of `req_complete`, besides the address of a waiting thread's record.
 const PENDING: *mut c_void = ptr::null_mut();
@@ -33,6 +38,14 @@ pub struct Request {
     pub plan: Option<Plan>,
 }
 
+/// # Safety
+/// The datatype is valid.
+#[inline(always)]
+unsafe fn is_predefined(datatype: *mut ompi_datatype_t) -> bool {
+    // SAFETY: the caller's promise.
+    i32::from(unsafe { (*datatype).super_.flags }) & OMPI_DATATYPE_FLAG_PREDEFINED != 0
+}
+
 impl Request {
     /// A request that is armed, and held by the application too. Spare requests are kept in that
     /// state, so that a send that ends at once writes nothing to its request.
@@ -40,6 +53,22 @@ impl Request {
     pub unsafe fn take() -> *mut Self {
         // SAFETY: see the type.
         unsafe { REQUESTS.take(Self::new) }
+    }
+
+    /// Posts a receive of a predefined type, if it takes the endpoint's quickest way and a request
+    /// is spare.
+    #[inline(always)]
+    pub unsafe fn try_post(payload: Payload, from: Envelope) -> Option<*mut ompi_request_t> {
+        let datatype = payload.datatype.cast_mut().cast();
+        // SAFETY: see the type. With one thread, nothing can complete before this returns.
+        unsafe {
+            (!host::threaded() && is_predefined(datatype)).then_some(())?;
+            let this = REQUESTS.take_if(
+                #[inline(always)]
+                |this| Transfer::try_post_recv(Self::transfer(this), payload, from).is_some(),
+            )?;
+            Some(Self::hand_out(this, from.comm, datatype))
+        }
     }
 
     #[inline]
@@ -73,6 +102,7 @@ impl Request {
         this.ompi.req_start = Some(persistent::start);
         this.ompi.req_free = Some(Self::free);
         this.ompi.req_cancel = Some(Self::cancel);
+        this.transfer.handler = Handler(Self::completed);
         this.reset();
         this
     }
@@ -89,7 +119,7 @@ impl Request {
 
     /// Returns the application's handle. The request keeps its communicator and datatype alive,
     /// as the application may free them first.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn hand_out(
         this: *mut Self,
         comm: *mut ompi_communicator_t,
@@ -99,7 +129,7 @@ impl Request {
         unsafe {
             host::retain_object(comm);
             (*this).ompi.req_mpi_object.comm = comm;
-            if i32::from((*datatype).super_.flags) & OMPI_DATATYPE_FLAG_PREDEFINED == 0 {
+            if !is_predefined(datatype) {
                 host::retain_object(datatype);
                 (*this).datatype = datatype;
             }
@@ -118,6 +148,13 @@ impl Request {
         }
     }
 
+    /// [`Transfer::completed`], without the call through `finish`.
+    unsafe fn completed(handler: *mut Handler, completion: &Completion) {
+        // SAFETY: the handler is the first field of an armed request's transfer.
+        unsafe { Self::finish(handler.cast(), &status::of_completion(completion)) }
+    }
+
+    #[inline(always)]
     pub unsafe fn finish(transfer: *mut Transfer, status: &Status) {
         // SAFETY: the transfer is that of an armed request.
         unsafe {

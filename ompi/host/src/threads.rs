@@ -50,7 +50,7 @@ impl<T> Guarded<T> {
     /// # Safety
     /// The caller is inside an MPI call, `work` does not come back to this value, and any thread
     /// may own a `T`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         if threaded() {
             return self.with_lock(work);
@@ -87,6 +87,21 @@ impl<T> Pool<T> {
     pub unsafe fn take(&self, make: fn() -> Box<T>) -> *mut T {
         // SAFETY: the caller's promise.
         unsafe { self.spare.with(Vec::pop) }.unwrap_or_else(|| Box::into_raw(make()))
+    }
+
+    /// A spare object, if there is one and `accepts` returns true for it.
+    ///
+    /// # Safety
+    /// The caller is inside an MPI call, and `accepts` does not come back to the pool.
+    #[inline(always)]
+    pub unsafe fn take_if(&self, accepts: impl FnOnce(*mut T) -> bool) -> Option<*mut T> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.spare.with(
+                #[inline(always)]
+                |spare| if accepts(*spare.last()?) { spare.pop() } else { None },
+            )
+        }
     }
 
     /// Takes `object` back.
