@@ -123,6 +123,8 @@ fn a_sleeping_rank_is_woken_and_a_late_one_timed_out() {
             }
             world.barrier()?;
         }
+        // Giving up also fails a call that a slow rank is still finishing.
+        spare.barrier()?;
         if world.rank() == 0 {
             spare.barrier()?;
             // All that the first needs may have been sent before the others gave up.

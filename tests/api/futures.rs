@@ -152,7 +152,8 @@ fn tokio_smol_and_a_blocking_thread_share_a_group() {
 
 #[test]
 fn a_task_may_drop_the_last_handle_while_it_is_being_woken() {
-    struct Holder(Mutex<Option<(Box<dyn Send>, Sender<()>)>>);
+    type Held = (Box<dyn Send>, Sender<()>);
+    struct Holder(Mutex<Option<Held>>);
     impl std::task::Wake for Holder {
         fn wake(self: Arc<Self>) {
             let (future, dropped) = self.0.lock().unwrap().take().unwrap();
