@@ -7,7 +7,9 @@ const INSTALL: &str = "on Debian: apt-get install libopenmpi-dev libclang-dev";
 /// What the components use, besides the types that these refer to.
 const ITEMS: &[&str] = &[
     "tagwire_.*",
-    "mca_(mtl|btl)_base_(component|module)_t",
+    "mca_(mtl|btl|coll)_base_(component|module)_t",
+    "mca_coll_base_module_t_class",
+    "OMPI_COMM_INTER",
     "mca_btl_base_active_message_trigger",
     "mca_pml",
     "ompi_(win|osc_base_component|osc_base_module)_t",

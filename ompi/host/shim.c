@@ -51,6 +51,7 @@ ompi_osc_base_component_t *tagwire_osc_rdma(void) {
     return NULL;
 }
 
+opal_object_t *tagwire_new(opal_class_t *class) { return opal_obj_new(class); }
 void tagwire_release(opal_object_t *object) { OBJ_RELEASE(object); }
 
 void tagwire_request_construct(ompi_request_t *request) { OBJ_CONSTRUCT(request, ompi_request_t); }

@@ -3,6 +3,7 @@
 
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/coll/coll.h"
 #include "ompi/mca/mtl/mtl.h"
 #include "ompi/mca/osc/osc.h"
 #include "ompi/mca/pml/base/pml_base_bsend.h"
@@ -30,6 +31,7 @@ opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank);
 bool tagwire_spans_hosts(ompi_communicator_t *comm);
 int tagwire_allgather(ompi_communicator_t *comm, void *entries, int entry_len);
 ompi_osc_base_component_t *tagwire_osc_rdma(void);
+opal_object_t *tagwire_new(opal_class_t *class);
 void tagwire_release(opal_object_t *object);
 
 void tagwire_request_construct(ompi_request_t *request);

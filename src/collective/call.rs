@@ -132,16 +132,14 @@ unsafe impl Send for Call {}
 impl Call {
     /// Checks what one rank can check alone.
     #[inline]
-    pub(super) fn check(&self, rank: usize, ranks: usize) -> Result<()> {
-        let own = |blocks: &Blocks, len: usize| {
-            blocks.check(ranks)?;
-            match blocks.get(rank).len {
-                own if own == len => Ok(()),
-                own => Err(Error::invalid(format!(
-                    "rank {rank}'s own block is given as both {len} and {own} bytes"
-                ))),
-            }
+    pub(super) fn check(&self, rank: usize, ranks: usize, strict: bool) -> Result<()> {
+        let fits = |sent: usize, room: usize| match sent == room || (sent < room && !strict) {
+            true => Ok(()),
+            false => Err(Error::invalid(format!(
+                "rank {rank} sends itself {sent} bytes and expects {room}"
+            ))),
         };
+        let own = |blocks: &Blocks| blocks.check(ranks).map(|()| blocks.get(rank).len);
         match *self {
             Self::Broadcast { root, .. }
             | Self::Reduce { root, .. }
@@ -166,12 +164,17 @@ impl Call {
                     whole_elements(reducer, block.len)
                 })
             }
-            Self::AllGather { input, ref output } => own(output, input.len),
-            Self::AllToAll { ref input, ref output } => {
-                input.check(ranks).and_then(|()| own(output, input.get(rank).len))
+            // Its blocks are passed on, so a short one cannot be told from the rest.
+            Self::AllGather { input, ref output } => {
+                fits(input.len, own(output)?).and(fits(own(output)?, input.len))
             }
-            Self::Gather { root, input, ref output } if root == rank => own(output, input.len),
-            Self::Scatter { root, ref input, output } if root == rank => own(input, output.len),
+            Self::AllToAll { ref input, ref output } => fits(own(input)?, own(output)?),
+            Self::Gather { root, input, ref output } if root == rank => {
+                fits(input.len, own(output)?)
+            }
+            Self::Scatter { root, ref input, output } if root == rank => {
+                fits(own(input)?, output.len)
+            }
             _ => Ok(()),
         }
     }

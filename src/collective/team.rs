@@ -141,7 +141,7 @@ impl Team {
     /// `Invalid` for a root, counts or lengths that do not fit. The call then has no effect.
     #[inline]
     pub unsafe fn start(&mut self, call: &Call, token: u64) -> Result<()> {
-        call.check(self.run.topology.rank, self.run.topology.size())?;
+        call.check(self.run.topology.rank, self.run.topology.size(), self.run.strict)?;
         if self.is_idle() {
             self.begin(call, token);
         } else {

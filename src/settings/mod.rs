@@ -110,6 +110,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether `TAGWIRE_STATS` is on, for a plug-in that has counters of its own to print.
+    pub fn prints_stats(&self) -> bool {
+        self.stats
+    }
+
     /// Every setting.
     pub const TABLE: &[Setting] = &[
         Setting {

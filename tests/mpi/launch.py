@@ -30,6 +30,9 @@ ON_LOOPBACK = {
     "TAGWIRE_IFACE": "lo",
 }
 STATS_LINE = re.compile(r"tagwire rank (\d+): ([\w-]+) messages=(\d+) bytes=(\d+) one_sided=(\d+)")
+COLLECTIVES_LINE = re.compile(
+    r"tagwire rank \d+: collectives calls=(\d+) in_shared_memory=(\d+) handed_on=(\d+)"
+)
 
 
 class Traffic(NamedTuple):
@@ -63,6 +66,10 @@ class Outcome:
     def assert_carried_by(self, *providers: str) -> None:
         self.succeeded()
         assert {t.provider for t in self.traffic()} == set(providers), str(self)
+
+    def collectives(self) -> list[tuple[int, ...]]:
+        """Each rank's calls that tagwire ran, those of them in shared memory, and those it left."""
+        return [tuple(map(int, counts)) for counts in COLLECTIVES_LINE.findall(self.stderr)]
 
     def one_sided(self, provider: str) -> int:
         return sum(t.one_sided for t in self.traffic(provider))

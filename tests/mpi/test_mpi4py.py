@@ -58,6 +58,10 @@ def test_messages(tagwire: Tagwire, provider: str, skipped_on_stock: set[str]) -
     report = run_part("messages", tagwire, provider)
     report.outcome.assert_carried_by(provider)
     assert report.skipped <= skipped_on_stock
+    assert len(report.outcome.collectives()) == RANKS
+    for calls, in_shared_memory, handed_on in report.outcome.collectives():
+        assert calls > 10_000 and 0 < handed_on < calls
+        assert (in_shared_memory > 0) == (provider == "shm")
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

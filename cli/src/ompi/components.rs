@@ -4,7 +4,7 @@
 pub const LIBRARY: &str = "mca_mtl_tagwire.so";
 
 /// Its other components: symlinks, so that it loads once and they share an endpoint.
-pub const ALIASES: &[&str] = &["mca_btl_tagwire.so", "mca_osc_tagwire.so"];
+pub const ALIASES: &[&str] = &["mca_btl_tagwire.so", "mca_coll_tagwire.so", "mca_osc_tagwire.so"];
 
 /// Frameworks, and the one component that is selected in each.
 pub const SELECTIONS: &[(&str, &str)] = &[("pml", "cm"), ("mtl", "tagwire"), ("btl", "tagwire")];

@@ -6,6 +6,7 @@
 
 mod component;
 mod datatype;
+pub mod element;
 mod endpoint;
 mod object;
 mod peers;

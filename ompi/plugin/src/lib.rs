@@ -17,3 +17,7 @@ pub static mut BTL: mca_btl_base_component_t = tagwire_btl::COMPONENT;
 /// Found through `mca_osc_tagwire.so`.
 #[unsafe(export_name = "mca_osc_tagwire_component")]
 pub static mut OSC: ompi_osc_base_component_t = tagwire_osc::COMPONENT;
+
+/// Found through `mca_coll_tagwire.so`.
+#[unsafe(export_name = "mca_coll_tagwire_component")]
+pub static mut COLL: mca_coll_base_component_t = tagwire_coll::COMPONENT;

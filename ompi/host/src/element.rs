@@ -3,7 +3,8 @@
 use std::{ffi::c_long, ptr};
 
 use tagwire::atomic::{Op, Type};
-use tagwire_ompi_host::sys::*;
+
+use crate::sys::*;
 
 /// `None` for `MPI_MINLOC` and `MPI_MAXLOC`.
 #[inline]
