@@ -202,7 +202,9 @@ impl Fold {
     fn source(&self, index: u32, at: usize) -> *const u8 {
         match index == self.own_index {
             true => self.own.wrapping_add(at),
-            false => self.first.wrapping_add(index as usize * self.stride + at),
+            false => {
+                self.first.wrapping_add((index as usize).wrapping_mul(self.stride)).wrapping_add(at)
+            }
         }
     }
 

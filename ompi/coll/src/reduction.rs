@@ -6,6 +6,7 @@ use std::{
     slice,
 };
 
+use smallvec::SmallVec;
 use tagwire::{
     Reduction, Segment,
     atomic::Op,
@@ -165,15 +166,17 @@ unsafe extern "C" fn reduce_scatter_block(
     }
 }
 
-/// In place, MPI wants the result at the front of the input.
+/// In place, MPI wants the result at the front of the input, which is another rank's block.
 unsafe fn reduce_blocks(site: Site, reducer: Reducer, input: Blocks, received: *mut u8) -> c_int {
     let own = input.get(site.rank);
-    let output = if input.get(0).start == received { own.start } else { received };
-    // SAFETY: the memory is the call's.
+    let in_the_way = input.get(0).start == received && own.start != received;
+    let mut aside = SmallVec::<[u8; 256]>::with_capacity(if in_the_way { own.len } else { 0 });
+    let output = if in_the_way { aside.as_mut_ptr() } else { received };
+    // SAFETY: the memory is the call's, and one that succeeds has filled its output.
     unsafe {
         let status = site.run(&Call::ReduceScatter { reducer, input, output });
-        if output != received {
-            received.copy_from(output, own.len);
+        if in_the_way && status == MPI_SUCCESS {
+            received.copy_from_nonoverlapping(output, own.len);
         }
         status
     }

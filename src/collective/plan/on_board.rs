@@ -2,16 +2,23 @@
 
 use super::{
     Plan, Step, pieces,
-    reduction::{Job, Others, Share, cell},
+    reduction::{Job, Share, cell},
     within,
 };
 use crate::{
     Segment,
-    collective::{Blocks, board::LINE, topology::Circle},
+    collective::{
+        Blocks,
+        board::{Grid, LINE, Others, RELAY},
+        topology::Circle,
+    },
 };
 
 /// Up to this many bytes from all ranks together, each rank folds them all rather than meet twice.
 const WORTH_SPLITTING: usize = 32 << 10;
+
+/// From this many bytes on, a pair is better off folding half each.
+const WORTH_HALVING: usize = 128 << 10;
 
 impl Plan<'_> {
     #[inline]
@@ -28,7 +35,13 @@ impl Plan<'_> {
     #[inline]
     fn slabs(&self, len: usize) -> Others {
         let (layout, turn) = self.board.expect("there is a board");
-        Others { first: layout.payload(turn + 1, 0, len), stride: layout.stride }
+        layout.payloads(turn + 1, len)
+    }
+
+    /// The slabs of the next meeting, as cells of `each` bytes.
+    fn grid(&self, each: usize) -> Grid {
+        let (layout, turn) = self.board.expect("there is a board");
+        layout.grid(turn + 1, each)
     }
 
     #[inline]
@@ -71,14 +84,13 @@ impl Plan<'_> {
         let most = self.cell_capacity(locals.len());
         for at in pieces(len, most) {
             let each = most.min(len - at);
-            let slabs = self.slabs(locals.len() * each);
-            let cell = |from, to: usize| Segment::at(slabs.of(from, 0).start, to * each, each);
+            let grid = self.grid(each);
             for to in locals.others() {
-                self.copy(input.get(to).piece(at, most), cell(locals.me, to).start);
+                self.copy(input.get(to).piece(at, most), grid.cell(locals.me, to, each).start);
             }
             self.meet();
             for from in locals.others() {
-                self.copy(cell(from, locals.me), output.get(from).piece(at, most).start);
+                self.copy(grid.cell(from, locals.me, each), output.get(from).piece(at, most).start);
             }
         }
     }
@@ -88,6 +100,9 @@ impl Plan<'_> {
         let (ranks, len) = (locals.len(), job.input.len);
         if matches!(share, Share::Parts(_)) {
             return self.reduce_parts_on_board(locals, job, share);
+        }
+        if ranks == 2 && len >= WORTH_HALVING && matches!(share, Share::All) {
+            return self.all_reduce_in_halves(locals, job);
         }
         if ranks > 2 && ranks * len > WORTH_SPLITTING {
             return self.reduce_cells_on_board(locals, job, share);
@@ -111,42 +126,52 @@ impl Plan<'_> {
         let each = self.cell_capacity(ranks).min(longest);
         for at in pieces(longest, each) {
             let stretch = |rank| within(&share.of(rank, len).unwrap_or_default(), at, each);
-            let slabs = self.slabs(ranks * each);
+            let grid = self.grid(each);
             for to in locals.others() {
-                let cell = slabs.of(locals.me, 0).start.wrapping_add(to * each);
-                self.copy(job.input.part(&stretch(to)), cell);
+                self.copy(job.input.part(&stretch(to)), grid.cell(locals.me, to, 0).start);
             }
             self.meet();
             let own = stretch(locals.me);
-            let cells = Others { first: slabs.first.wrapping_add(locals.me * each), ..slabs };
-            self.steps.push(job.fold(locals, &own, cells, job.result(&own).start));
+            self.steps.push(job.fold(locals, &own, grid.inbox(locals.me), job.result(&own).start));
         }
     }
 
-    /// Each rank folds one cell of each chunk. That cell of its own slab is spare, and carries the
-    /// result to the next meeting, along with the next chunk.
+    /// Each of a pair folds half of each chunk, and returns the result in the lines that it came in.
+    fn all_reduce_in_halves(&mut self, locals: Circle<'_>, job: Job) {
+        let (layout, _) = self.board.expect("there is a board");
+        let (me, other, len) = (locals.me, 1 - locals.me, job.input.len);
+        let most = 2 * RELAY;
+        for chunk in pieces(len, most).map(|at| within(&(0..len), at, most)) {
+            let (own, theirs) = (cell(&chunk, 2, me), cell(&chunk, 2, other));
+            self.copy(job.input.part(&theirs), layout.relay(me));
+            self.meet();
+            let inbox = Others { first: layout.relay(other), stride: 0 };
+            self.steps.push(job.fold(locals, &own, inbox, job.result(&own).start));
+            self.copy(job.result(&own), layout.relay(other));
+            self.meet();
+            let result = job.result(&theirs);
+            self.copy(Segment::at(layout.relay(me), 0, result.len), result.start);
+        }
+    }
+
+    /// Each rank folds one cell of each chunk. Its cell to itself is spare, and carries the result
+    /// to the next meeting, along with the next chunk.
     fn reduce_cells_on_board(&mut self, locals: Circle<'_>, job: Job, share: Share<'_>) {
         let (me, ranks, len) = (locals.me, locals.len(), job.input.len);
         let each = self.cell_capacity(ranks).min(cell(&(0..len), ranks, 0).len());
-        let cells = |plan: &Self, index: usize| {
-            let slabs = plan.slabs(usize::MAX);
-            Others { first: slabs.first.wrapping_add(index * each), ..slabs }
-        };
         let stretch = |at: usize, rank: usize| within(&(0..len), at + rank * each, each);
         let gets = share.of(me, len).is_some();
         let mut last = None;
         for next in pieces(len, ranks * each).map(Some).chain([None]) {
-            if let Some(at) = next {
-                for to in locals.others() {
-                    self.copy(job.input.part(&stretch(at, to)), cells(self, to).of(me, 0).start);
-                }
+            let grid = self.grid(each);
+            for (at, to) in next.iter().flat_map(|&at| locals.others().map(move |to| (at, to))) {
+                self.copy(job.input.part(&stretch(at, to)), grid.cell(me, to, 0).start);
             }
-            let (first, inbox) = (cells(self, 0), cells(self, me));
             self.meet();
             if let Some(at) = next {
                 let own = stretch(at, me);
-                let result = cells(self, me).of(me, own.len());
-                self.steps.push(job.fold(locals, &own, inbox, result.start));
+                let result = self.grid(each).cell(me, me, own.len());
+                self.steps.push(job.fold(locals, &own, grid.inbox(me), result.start));
                 if gets {
                     self.copy(result, job.result(&own).start);
                 }
@@ -154,8 +179,7 @@ impl Plan<'_> {
             if let Some(at) = std::mem::replace(&mut last, next).filter(|_| gets) {
                 for from in locals.others() {
                     let result = job.result(&stretch(at, from));
-                    let cell = Segment::at(first.of(from, 0).start, from * each, result.len);
-                    self.copy(cell, result.start);
+                    self.copy(grid.cell(from, from, result.len), result.start);
                 }
             }
         }

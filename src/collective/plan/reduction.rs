@@ -11,7 +11,12 @@ use super::{
 };
 use crate::{
     Segment,
-    collective::{Reducer, arithmetic::Fold, board::LINE, topology::Circle},
+    collective::{
+        Reducer,
+        arithmetic::Fold,
+        board::{LINE, Others},
+        topology::Circle,
+    },
 };
 
 /// The most that one message of a reduction holds, so that it is still cached when it is folded.
@@ -82,18 +87,6 @@ impl Job {
     #[inline]
     pub fn result(self, range: &Range<usize>) -> Segment {
         Segment::at(self.output, range.start, range.len())
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Others {
-    pub first: *mut u8,
-    pub stride: usize,
-}
-
-impl Others {
-    pub fn of(self, member: usize, len: usize) -> Segment {
-        Segment::at(self.first, member * self.stride, len)
     }
 }
 

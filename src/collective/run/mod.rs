@@ -252,8 +252,8 @@ impl Run {
         let disagrees = failure.cause == Cause::Disagrees;
         self.word = failure.news();
         self.failure = Some(failure);
-        if let Some(board) = &mut self.board {
-            board.leave(self.word, !self.at_meeting);
+        if let Some(board) = &self.board {
+            board.leave(self.word);
             self.nudge_askers();
         }
         // Ranks that disagree may be running different algorithms.

@@ -63,7 +63,7 @@ fn every_call_agrees_with_the_oracle() {
 
 #[test]
 fn long_calls_go_in_pieces() {
-    for hosts in ["aa", "..", "...", "aba.b"] {
+    for hosts in ["aa", "aaa", "..", "...", "aba.b"] {
         let mut rig = Rig::new(hosts);
         (1..KINDS).for_each(|kind| hold_to_oracle(&mut rig, hosts, kind, 4_500_000));
     }
