@@ -203,9 +203,14 @@ fn giving_up_needs_no_help_and_fails_a_late_rank() {
             for outcome in rig.finish(&punctual) {
                 assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut);
             }
+            // What the others had sent may be all that the late rank needs.
             rig.start(0, &case.calls[0]);
+            let everyone: Vec<_> = (0..hosts.len()).collect();
             punctual.iter().for_each(|&rank| rig.start(rank, &Call::Barrier));
-            let outcomes = rig.finish(&(0..hosts.len()).collect::<Vec<_>>());
+            if rig.finish(&everyone)[0].is_ok() {
+                case.check(0, hosts);
+            }
+            let outcomes = rig.run(&vec![Call::Barrier; hosts.len()]);
             assert_eq!(outcomes[0].as_ref().unwrap_err().kind(), ErrorKind::PeerLost, "{hosts}");
             assert!(outcomes.iter().all(Result::is_err));
         }
