@@ -1,16 +1,20 @@
-//! In steady state, no message or one-sided operation allocates.
+//! In steady state, no message, one-sided operation or collective call allocates.
 //!
 //! The allocator counts for the whole process, progress threads included, so this binary has one
 //! test and nothing runs beside it.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Barrier, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
     time::{Duration, Instant},
 };
 
 use tagwire::{
-    Access, Buffer, Endpoint, Filter, Level, Options, Peer, Settings, Tag, Target,
+    Access, Buffer, Endpoint, Filter, Level, Options, Peer, Reduction, Settings, Tag, Target,
     atomic::{Op, Type},
 };
 
@@ -49,12 +53,16 @@ struct Pair {
     to: *mut u8,
 }
 
+fn settings(provider: &str) -> Settings {
+    let mut settings = Settings::default();
+    settings.set("TAGWIRE_PROVIDERS", provider).unwrap();
+    settings.set("TAGWIRE_IFACE", "lo").unwrap();
+    settings
+}
+
 impl Pair {
     fn new(provider: &str) -> Self {
-        let mut settings = Settings::default();
-        settings.set("TAGWIRE_PROVIDERS", provider).unwrap();
-        settings.set("TAGWIRE_IFACE", "lo").unwrap();
-        let open = || Endpoint::builder().settings(settings.clone()).build().unwrap();
+        let open = || Endpoint::builder().settings(settings(provider)).build().unwrap();
         let a = open();
         let b = if provider == "self" { a.clone() } else { open() };
         let (a_to_b, b_to_a) = (a.insert(b.address()).unwrap(), b.insert(a.address()).unwrap());
@@ -147,6 +155,36 @@ fn settles(len: usize, mut round: impl FnMut(u64)) -> bool {
     })
 }
 
+/// Rank 0 counts, and tells rank 1 whether to go on.
+fn collectives_settle(provider: &str) -> bool {
+    let (cards, all_in) = (Mutex::new(vec![Vec::new(); 2]), Barrier::new(2));
+    let join = |rank: usize| {
+        let exchange = |card: &[u8]| {
+            cards.lock().unwrap()[rank] = card.to_vec();
+            all_in.wait();
+            Ok(cards.lock().unwrap().clone())
+        };
+        tagwire::join_by(settings(provider), rank, exchange).unwrap()
+    };
+    let round = |world: &tagwire::Group, mut more: [u8; 1]| {
+        world.all_reduce(&mut [1.0f32; 100], Reduction::Sum).unwrap();
+        world.all_to_all(&[1u8; 2], &mut [0; 2]).unwrap();
+        world.all_gather(&[1u8], &mut [0; 2]).unwrap();
+        world.broadcast(0, &mut more).unwrap();
+        more == [1]
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let world = join(1);
+            while round(&world, [0]) {}
+        });
+        let world = join(0);
+        let settled = settles(LONGEST, |_| (0..5).for_each(|_| _ = round(&world, [1])));
+        round(&world, [0]);
+        settled
+    })
+}
+
 #[test]
 fn steady_traffic_allocates_nothing() {
     assert!(!settles(8, |_| drop(std::hint::black_box(Box::new(0)))), "the count does not work");
@@ -183,6 +221,9 @@ fn steady_traffic_allocates_nothing() {
                     allocating.push(format!("{provider}: one-sided, {len} bytes, {name}"));
                 }
             }
+        }
+        if provider != "self" && !collectives_settle(provider) {
+            allocating.push(format!("{provider}: collectives"));
         }
         let used = pair.a.stats().into_iter().filter(|traffic| traffic.messages > 0);
         assert_eq!(used.map(|traffic| traffic.provider).collect::<Vec<_>>(), [provider]);
