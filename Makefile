@@ -3,7 +3,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := $(TARGET)/venv
 
-.PHONY: demo test lint test-rust test-mpi setup-demo setup-test
+.PHONY: demo test lint test-rust test-mpi test-pytorch setup-demo setup-test
 .NOTPARALLEL:
 
 demo: setup-demo
@@ -11,7 +11,7 @@ demo: setup-demo
 	cargo build --locked --release --package tagwire-mpi-examples --example halo
 	@examples/mpi/demo $(TARGET)/release/tagwire $(TARGET)/release/examples/halo
 
-test: lint test-rust test-mpi
+test: lint test-rust test-mpi test-pytorch
 
 lint: setup-test $(VENV)/ready
 	cargo fmt --all --check
@@ -26,6 +26,9 @@ test-rust: setup-test
 
 test-mpi: setup-test $(VENV)/ready
 	$(VENV)/bin/pytest tests/mpi
+
+test-pytorch: setup-test $(VENV)/ready
+	scripts/test-pytorch $(VENV) $(TARGET)
 
 setup-demo setup-test: setup-%:
 	@scripts/setup $*

@@ -9,6 +9,7 @@ mod join;
 mod messages;
 mod nonblocking;
 mod port;
+mod raw;
 mod select;
 mod slices;
 mod split;

@@ -1,0 +1,31 @@
+"""A torch.distributed backend for CPU tensors. Importing the package registers it:
+
+import tagwire
+torch.distributed.init_process_group("tagwire")
+"""
+
+import sys
+from datetime import timedelta
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+
+from ._group import ProcessGroupTagwire
+
+__all__ = ["ProcessGroupTagwire"]
+
+
+def _create(store: Store, rank: int, size: int, timeout: timedelta) -> ProcessGroupTagwire:
+    # PyTorch lets a Python backend replace the whole group, and silently drops any other that was
+    # asked for. Only the caller's frame tells what was.
+    config = sys._getframe(1).f_locals.get("backend_config")
+    if config is not None and config.get_device_backend_map() != {"cpu": "tagwire"}:
+        raise ValueError(
+            f'tagwire cannot serve "{config}": it takes CPU tensors only, and PyTorch does not let '
+            "it share a group with another backend. Give each a group of its own, as in "
+            'init_process_group("nccl") and then cpu_group = new_group(backend="tagwire")'
+        )
+    return ProcessGroupTagwire(store, rank, size, timeout)
+
+
+dist.Backend.register_backend("tagwire", _create, devices=["cpu"])

@@ -1,0 +1,54 @@
+"""The installed Python package under the real torchrun. `make test-pytorch` sets it up."""
+
+import os
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from launch import ROOT, Outcome, Words, run
+
+HERE = Path(__file__).parent
+
+
+def torchrun(ranks: int, arguments: Words, provider: str = "shm") -> Outcome:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    variables = {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "TAGWIRE_IFACE": "lo",
+        "TAGWIRE_PROVIDERS": provider,
+        "TAGWIRE_STATS": "1",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONWARNINGS": "ignore",
+    }
+    launcher = [os.environ["TORCH_PYTHON"], "-m", "torch.distributed.run"]
+    place: Words = ["--master-addr", "127.0.0.1", "--master-port", port, "--nproc-per-node", ranks]
+    return run([*launcher, *place, *arguments], variables, deadline=300).succeeded()
+
+
+@pytest.mark.parametrize(("provider", "ranks"), [("shm", 3), ("tcp", 2)])
+def test_calls(provider: str, ranks: int) -> None:
+    outcome = torchrun(ranks, [HERE / "calls.py"], provider)
+    outcome.assert_carried_by(provider)
+    assert outcome.stdout.count("passed wrappers") == ranks
+
+
+def test_restart_timeouts_and_death() -> None:
+    outcome = torchrun(3, ["--max-restarts", 1, HERE / "failures.py"])
+    assert outcome.stdout.count("passed death") == 2
+
+
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_training_follows_gloo(parallel: str) -> None:
+    def losses(backend: str, *providers: str) -> list[float]:
+        options: Words = ["--backend", backend, "--parallel", parallel, "--steps", 30]
+        outcome = torchrun(2, [ROOT / "examples/pytorch/train.py", *options])
+        outcome.assert_carried_by(*providers)
+        return [float(loss) for loss in re.findall(r"loss (\S+)", outcome.stdout)]
+
+    ours = losses("tagwire", "shm")
+    assert len(ours) == 30
+    assert ours[-1] < 0.6 * ours[0]
+    assert ours == pytest.approx(losses("gloo"), rel=1e-5)
