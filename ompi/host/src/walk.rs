@@ -246,7 +246,14 @@ impl Cursor for Walk {
     }
 
     fn unpack(&mut self, offset: usize, piece: &[u8]) {
-        self.copy::<false>(offset, piece.as_ptr().cast_mut(), piece.len());
+        // The piece may be in another core's cache, from where small loads fetch it slowly.
+        let mut near = [const { MaybeUninit::<u8>::uninit() }; 8 << 10];
+        let (step, near) = (near.len(), near.as_mut_ptr().cast::<u8>());
+        for (index, part) in piece.chunks(step).enumerate() {
+            // SAFETY: a part is no longer than `near`.
+            unsafe { near.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            self.copy::<false>(offset + index * step, near, part.len());
+        }
     }
 
     fn runs_on_any_thread(&self) -> bool {

@@ -61,6 +61,8 @@ pub(crate) struct Shm {
     next_recall: usize,
     /// Links that have refused a frame.
     refused: Vec<LinkIndex>,
+    /// Where a body that is not contiguous is packed.
+    packed: Vec<u8>,
     home_file: MemoryFile,
     host: u64,
     has_barrier: bool,

@@ -59,6 +59,7 @@ impl Shm {
             loans: Default::default(),
             next_recall: 0,
             refused: Vec::new(),
+            packed: Vec::new(),
             home_file,
             host,
             has_barrier: Scope::Host.enrol(),

@@ -78,7 +78,12 @@ impl Shm {
             let to = unsafe { slice::from_raw_parts_mut(to, body.len()) };
             match body.as_slice() {
                 Some(bytes) => link.copier.copy(bytes, to),
-                None => body.copy_to(to),
+                None => {
+                    // A cursor's small stores would each wait for a line of the reader's.
+                    self.packed.resize(self.packed.len().max(body.len()), 0);
+                    body.copy_to(&mut self.packed);
+                    link.copier.copy(&self.packed[..body.len()], to);
+                }
             }
         }
         // SAFETY: the ring has room, and any bytes are valid contents.
