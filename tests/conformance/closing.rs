@@ -125,7 +125,8 @@ fn dropping_the_last_handle_frees_descriptors_and_threads(on: Fabric) {
         };
         // librdmacm opens each device once, for the life of the process.
         if on == Fabric::Rdmacm {
-            drop(on.builder().build().unwrap());
+            let [a, b] = on.nodes();
+            a.reach(&b);
         }
         let before = census();
         let [a, b] = on.nodes();

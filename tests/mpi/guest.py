@@ -4,7 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from launch import ROOT, Outcome, Words, run
+from launch import ROOT, Outcome, Words, finish, start
+
+DEADLINE = 900
 
 
 def line(command: Words) -> str:
@@ -12,26 +14,25 @@ def line(command: Words) -> str:
 
 
 def boot(
-    folder: Path,
-    shares: Sequence[Path],
-    batches: Sequence[Mapping[str, str]],
-    deadline: int = 600,
-    each: int = 120,
+    folder: Path, shares: Sequence[Path], setup: str, jobs: Mapping[str, str], each: int = 200
 ) -> dict[str, Outcome]:
-    """Runs named shell commands, batch after batch and two of a batch at a time.
+    """Runs named shell commands, in order, on whichever of two guests is free.
 
-    The guest sees `folder`, where it starts, and `shares`.
+    A guest sees `folder`, where it starts, and `shares`. It runs `setup` first.
     """
-    names = [name for batch in batches for name in batch]
-    one = f"timeout -k 5 {each} bash -e $0.sh > $0.out 2> $0.err; echo $? > $0.status"
-    script = [f"cd {line([folder])}"]
-    for batch in batches:
-        for name, command in batch.items():
-            (folder / f"{name}.sh").write_text(command)
-        script.append(f"echo {line(list(batch))} | xargs -n 1 -P 2 sh -c {line([one])}")
+    for name, command in jobs.items():
+        (folder / f"{name}.sh").write_text(command)
+    script = f"""
+        cd {line([folder])} && {setup} || exit
+        for job in {line(list(jobs))}; do
+            mkdir $job.taken 2> /dev/null || continue
+            timeout -k 5 {each} bash -e $job.sh > $job.out 2> $job.err; echo $? > $job.status
+        done"""
     options = [word for share in (folder, *shares) for word in ("--share", str(share))]
-    vm = [str(ROOT / "tests/rdma/vm"), *options, "bash", "-c", "\n".join(script)]
-    console = run(vm, {"RDMA_VM_LIMIT": str(deadline)}, deadline + 300)
+    vm = [str(ROOT / "tests/rdma/vm"), *options, "bash", "-c", script]
+    guests = [start(vm, {"RDMA_VM_LIMIT": str(DEADLINE)}) for _ in range(2)]
+    # The first boot downloads a kernel.
+    console = "\n".join(str(finish(guest, DEADLINE + 300)) for guest in guests)
 
     def outcome(name: str) -> Outcome:
         status, stdout, stderr = (
@@ -42,4 +43,4 @@ def boot(
             return Outcome(125, stdout, f"{stderr}\nthe guest stopped first, with {console}")
         return Outcome(int(status), stdout, stderr)
 
-    return {name: outcome(name) for name in names}
+    return {name: outcome(name) for name in jobs}

@@ -5,7 +5,7 @@ use std::{io, path::Path, ptr::NonNull, slice, sync::Arc};
 use bytemuck::Zeroable;
 use rustix::process::{Resource, getrlimit};
 
-use super::sys::{self, Ibverbs, Rdmacm, made, status};
+use super::sys::{self, Ibverbs, made, status};
 use crate::{
     error::{Error, ErrorKind, Result},
     provider::{contract::Pinned, sockets},
@@ -16,7 +16,7 @@ pub(super) struct Device {
     pub name: String,
     pub attributes: sys::DeviceAttr,
     pub iwarp: bool,
-    /// Whether librdmacm makes its connections. The context then belongs to that library.
+    /// Whether librdmacm makes its connections.
     pub managed: bool,
     context: NonNull<sys::Context>,
     pub pd: sys::Handle,
@@ -93,18 +93,13 @@ impl Device {
                 sys::TRANSPORT_IWARP => true,
                 _ => return Err(unusable(format!("{name} is not InfiniBand, RoCE or iWARP"))),
             };
-            let managed = managed || iwarp;
-            let context = match managed {
-                true => made(managed_context(&name)?),
-                false => made((api.ibv_open_device)(device)),
-            };
             let mut this = Self {
                 api,
                 name: name.clone(),
                 attributes: Zeroable::zeroed(),
                 iwarp,
-                managed,
-                context: context.map_err(failed)?,
+                managed: managed || iwarp,
+                context: made((api.ibv_open_device)(device)).map_err(failed)?,
                 pd: std::ptr::null_mut(),
             };
             status((api.ibv_query_device)(this.context(), &mut this.attributes)).map_err(failed)?;
@@ -157,22 +152,6 @@ impl Device {
     }
 }
 
-/// librdmacm's own context for a device, or null.
-fn managed_context(name: &str) -> Result<*mut sys::Context> {
-    let (api, mut count) = (Rdmacm::get().map_err(unusable)?, 0);
-    // SAFETY: the list holds `count` contexts, which stay open when it is freed.
-    unsafe {
-        let list = made((api.rdma_get_devices)(&mut count))
-            .map_err(|cause| failure("start librdmacm (is rdma_ucm loaded?)", &cause))?;
-        let found = slice::from_raw_parts(list.as_ptr(), count as usize)
-            .iter()
-            .copied()
-            .find(|&context| sys::string((*(*context).device).name.as_ptr()) == name);
-        (api.rdma_free_devices)(list.as_ptr());
-        Ok(found.unwrap_or_default())
-    }
-}
-
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: all that was made on the device holds a reference to it, and so is gone.
@@ -180,9 +159,7 @@ impl Drop for Device {
             if !self.pd.is_null() {
                 (self.api.ibv_dealloc_pd)(self.pd);
             }
-            if !self.managed {
-                (self.api.ibv_close_device)(self.context());
-            }
+            (self.api.ibv_close_device)(self.context());
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Connections made by librdmacm, which iWARP needs.
+//!
+//! The queue pairs are not the library's: its device contexts last as long as the process, and do
+//! not work in a forked child.
 
 use std::{
     io,
@@ -11,8 +14,7 @@ use std::{
 use socket2::SockAddr;
 
 use super::{
-    device::Device,
-    queues::{Parts, QueuePair},
+    queues::QueuePair,
     sys::{self, Rdmacm, made, status},
 };
 
@@ -42,6 +44,7 @@ pub(super) enum Event {
 pub(super) enum Step {
     AddressResolved,
     RouteResolved,
+    Accepted,
     Established,
     Irrelevant,
     Ended(String),
@@ -107,6 +110,7 @@ impl Manager {
                 }
                 sys::CM_EVENT_ADDR_RESOLVED => step(Step::AddressResolved),
                 sys::CM_EVENT_ROUTE_RESOLVED => step(Step::RouteResolved),
+                sys::CM_EVENT_CONNECT_RESPONSE => step(Step::Accepted),
                 sys::CM_EVENT_ESTABLISHED => step(Step::Established),
                 sys::CM_EVENT_ADDR_CHANGE | sys::CM_EVENT_TIMEWAIT_EXIT => step(Step::Irrelevant),
                 _ => {
@@ -130,7 +134,7 @@ impl Drop for Manager {
 /// A listener, or one end of a connection.
 pub(super) struct Id {
     manager: Arc<Manager>,
-    id: *mut sys::CmId,
+    id: sys::Handle,
 }
 
 // SAFETY: librdmacm may be called from any thread.
@@ -146,27 +150,38 @@ impl Id {
         status(unsafe { (self.manager.api.rdma_resolve_route)(self.id, RESOLVE_MS) })
     }
 
-    /// Makes the connection's queue pair, whose states the library then drives.
-    ///
-    /// # Safety
-    /// Between dropping the result and dropping this id, no event is read.
-    pub unsafe fn queue_pair(
+    /// Takes the connection's queue pair through `states`, as the library says.
+    pub fn drive(
         &mut self,
-        device: &Device,
-        parts: &Parts<'_>,
-    ) -> io::Result<QueuePair> {
-        let (create, id) = (self.manager.api.rdma_create_qp, self.id);
-        // SAFETY: the id exists. The library refuses a device other than the id's.
-        unsafe {
-            QueuePair::made_by(parts, |wish| match create(id, device.pd, wish) {
-                0 => (*id).qp,
-                _ => ptr::null_mut(),
-            })
+        pair: &mut QueuePair,
+        states: &[u32],
+        read_depth: u8,
+    ) -> io::Result<()> {
+        for &qp_state in states {
+            let (mut attributes, mut fields) = (sys::QpAttr { qp_state, ..<_>::default() }, 0);
+            // SAFETY: the id exists.
+            status(unsafe {
+                (self.manager.api.rdma_init_qp_attr)(self.id, &mut attributes, &mut fields)
+            })?;
+            (attributes.max_rd_atomic, attributes.max_dest_rd_atomic) = (read_depth, read_depth);
+            pair.modify(attributes, fields)?;
         }
+        Ok(())
+    }
+
+    /// Confirms a connection that the peer has accepted. iWARP has no such step.
+    pub fn establish(&mut self) -> io::Result<()> {
+        // SAFETY: the id exists.
+        status(unsafe { (self.manager.api.rdma_establish)(self.id) })
     }
 
     /// Connects with `ticket`, or without one accepts.
-    pub fn join(&mut self, ticket: Option<&Ticket>, read_depth: u8) -> io::Result<()> {
+    pub fn join(
+        &mut self,
+        pair: &QueuePair,
+        ticket: Option<&Ticket>,
+        read_depth: u8,
+    ) -> io::Result<()> {
         let data = ticket.map_or(&[][..], |ticket| ticket);
         let mut terms = sys::ConnParam {
             private_data: ticket.map_or(ptr::null(), |ticket| ticket.as_ptr()),
@@ -177,7 +192,7 @@ impl Id {
             retry_count: 7,
             rnr_retry_count: 7,
             srq: 1,
-            qp_num: 0,
+            qp_num: pair.number,
         };
         let api = self.manager.api;
         let call = if ticket.is_some() { api.rdma_connect } else { api.rdma_accept };

@@ -186,16 +186,6 @@ unsafe impl Send for QueuePair {}
 impl QueuePair {
     pub fn new(parts: &Parts<'_>) -> io::Result<Self> {
         let device = &parts.completions.device;
-        // SAFETY: the attributes name queues of this device, and the result is a new queue pair.
-        unsafe { Self::made_by(parts, |wish| (device.api.ibv_create_qp)(device.pd, wish)) }
-    }
-
-    /// # Safety
-    /// `create` returns a new queue pair, or null.
-    pub unsafe fn made_by(
-        parts: &Parts<'_>,
-        create: impl Fn(&mut sys::QpInitAttr) -> *mut sys::Qp,
-    ) -> io::Result<Self> {
         let attempt = |max_inline_data| {
             let mut wish = sys::QpInitAttr {
                 qp_context: 0,
@@ -212,11 +202,12 @@ impl QueuePair {
                 qp_type: parts.kind,
                 sq_sig_all: 0,
             };
-            let pair = made(create(&mut wish))?;
-            // SAFETY: the caller's promise.
+            // SAFETY: the attributes name queues of this device.
+            let pair = made(unsafe { (device.api.ibv_create_qp)(device.pd, &mut wish) })?;
+            // SAFETY: it was just made.
             let number = unsafe { pair.as_ref() }.qp_num;
             let inline = wish.cap.max_inline_data as usize;
-            Ok(Self { device: parts.completions.device.clone(), pair, number, inline })
+            Ok(Self { device: device.clone(), pair, number, inline })
         };
         // No query tells how much a device can inline.
         attempt(220).or_else(|_: io::Error| attempt(48)).or_else(|_| attempt(0))

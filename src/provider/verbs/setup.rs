@@ -36,6 +36,8 @@ const ACK_TIMEOUT: u8 = 18;
 const RETRIES: u8 = 7;
 /// 0.64 ms.
 const RNR_TIMER: u8 = 12;
+/// The states through which a queue pair becomes ready to send.
+const READY: [u32; 3] = [sys::QPS_INIT, sys::QPS_RTR, sys::QPS_RTS];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -122,16 +124,14 @@ impl Verbs {
         let (link, rail) = (self.links.of(index), &mut self.rails[route]);
         rail.reserve(SEND_DEPTH, FIRST_RECEIVES).map_err(|cause| cannot_connect(rail, &cause))?;
         link.rail = Some(route);
-        if !rail.port.device.managed {
-            let pair =
-                QueuePair::new(&rail.parts()).map_err(|cause| cannot_connect(rail, &cause))?;
-            rail.links.insert(link.pair.insert(pair).number, index);
-        }
+        let pair = QueuePair::new(&rail.parts()).map_err(|cause| cannot_connect(rail, &cause))?;
+        let pair = link.pair.insert(pair).number;
+        rail.links.insert(pair, index);
         Ok(Card {
             landmark: rail.landmark(),
             whereabouts: rail.port.whereabouts(),
             ticket: mac::random()?,
-            pair: link.pair.as_ref().map_or(0, |pair| pair.number),
+            pair,
             sequence: u32::from_le_bytes(mac::random()?) >> 8,
             lid: rail.listener.as_ref().map_or(rail.port.lid, |(_, port)| *port),
             kind: kind_of(rail),
@@ -220,7 +220,7 @@ impl Verbs {
         link.landmark = theirs.landmark;
         let read_depth = mine.read_depth.min(theirs.read_depth);
         link.stage = Stage::Joining { ticket: mine.ticket, read_depth };
-        if let Some(pair) = &mut link.pair {
+        if let (Some(pair), false) = (&mut link.pair, rail.port.device.managed) {
             join_by_hand(pair, rail, &mine, theirs)
                 .map_err(|cause| cannot_connect(rail, &cause))?;
             link.stage = Stage::Greeting;
@@ -236,7 +236,7 @@ impl Verbs {
         let (link, rail) = (self.links.of(index), &self.rails[usize::from(mine.route)]);
         let failed = |cause| cannot_connect(rail, &cause);
         link.landmark = theirs.landmark;
-        if let Some(pair) = &mut link.pair {
+        if let (Some(pair), false) = (&mut link.pair, rail.port.device.managed) {
             join_by_hand(pair, rail, mine, theirs).map_err(failed)?;
             return self.greet(index);
         }
@@ -272,7 +272,7 @@ impl Verbs {
             };
             let Some(index) = self.links.find(concerns) else { continue };
             let outcome = match event {
-                Event::Request(id, _) => self.join(index, Some(id)),
+                Event::Request(id, _) => self.accept_request(index, id),
                 Event::Step(_, step) => self.step(index, step),
             };
             self.check(index, outcome);
@@ -282,30 +282,42 @@ impl Verbs {
 
     fn step(&mut self, index: LinkIndex, step: Step) -> Result<()> {
         let link = self.links.of(index);
-        match (step, &mut link.id, &link.stage) {
-            (Step::Ended(why), ..) => Err(lost(why)),
-            (Step::AddressResolved, Some(id), _) => id.resolve_route().map_err(lost),
-            (Step::RouteResolved, ..) => self.join(index, None),
-            (Step::Established, _, Stage::Joining { .. }) => self.greet(index),
-            _ => Ok(()),
+        if let Step::Ended(why) = step {
+            return Err(lost(why));
+        }
+        let (Stage::Joining { ticket, read_depth }, Some(id), Some(pair)) =
+            (&link.stage, &mut link.id, &mut link.pair)
+        else {
+            return Ok(());
+        };
+        let rail = &self.rails[link.rail.expect("it is settled")];
+        let failed = |cause| cannot_connect(rail, &cause);
+        match step {
+            Step::AddressResolved => id.resolve_route().map_err(failed),
+            Step::RouteResolved => {
+                id.drive(pair, &[sys::QPS_INIT], *read_depth).map_err(failed)?;
+                id.join(pair, Some(ticket), *read_depth).map_err(failed)
+            }
+            Step::Accepted => {
+                id.drive(pair, &READY, *read_depth)
+                    .and_then(|()| id.establish())
+                    .map_err(failed)?;
+                self.greet(index)
+            }
+            Step::Established => self.greet(index),
+            Step::Irrelevant | Step::Ended(_) => Ok(()),
         }
     }
 
-    /// Makes the queue pair, then accepts the `request` or without one connects.
-    fn join(&mut self, index: LinkIndex, request: Option<Id>) -> Result<()> {
+    fn accept_request(&mut self, index: LinkIndex, id: Id) -> Result<()> {
         let link = self.links.of(index);
-        let Stage::Joining { ticket, read_depth } = link.stage else { return Ok(()) };
-        let (rail, dialing) =
-            (&mut self.rails[link.rail.expect("it is settled")], request.is_none());
-        if !dialing {
-            (link.id, link.stage) = (request, Stage::Greeting);
-        }
-        let id = link.id.as_mut().expect("the event came from it");
-        // SAFETY: a link's queue pair and id are dropped together.
-        let pair = unsafe { id.queue_pair(&rail.port.device, &rail.parts()) };
-        let pair = pair.map_err(|cause| cannot_connect(rail, &cause))?;
-        rail.links.insert(link.pair.insert(pair).number, index);
-        id.join(dialing.then_some(&ticket), read_depth)
-            .map_err(|cause| cannot_connect(rail, &cause))
+        let (&Stage::Joining { read_depth, .. }, Some(pair)) = (&link.stage, &mut link.pair) else {
+            return Ok(());
+        };
+        link.stage = Stage::Greeting;
+        let (id, rail) = (link.id.insert(id), &self.rails[link.rail.expect("it is settled")]);
+        let outcome =
+            id.drive(pair, &READY, read_depth).and_then(|()| id.join(pair, None, read_depth));
+        outcome.map_err(|cause| cannot_connect(rail, &cause))
     }
 }

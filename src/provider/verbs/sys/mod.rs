@@ -66,6 +66,7 @@ pub const PS_TCP: c_int = 0x0106;
 pub const CM_EVENT_ADDR_RESOLVED: u32 = 0;
 pub const CM_EVENT_ROUTE_RESOLVED: u32 = 2;
 pub const CM_EVENT_CONNECT_REQUEST: u32 = 4;
+pub const CM_EVENT_CONNECT_RESPONSE: u32 = 5;
 pub const CM_EVENT_ESTABLISHED: u32 = 9;
 pub const CM_EVENT_ADDR_CHANGE: u32 = 14;
 pub const CM_EVENT_TIMEWAIT_EXIT: u32 = 15;
@@ -308,14 +309,6 @@ pub struct EventChannel {
 }
 
 #[repr(C)]
-pub struct CmId {
-    pub verbs: *mut Context,
-    channel: Handle,
-    context: Handle,
-    pub qp: *mut Qp,
-}
-
-#[repr(C)]
 pub struct ConnParam {
     pub private_data: *const u8,
     pub private_data_len: u8,
@@ -330,7 +323,7 @@ pub struct ConnParam {
 
 #[repr(C)]
 pub struct CmEvent {
-    pub id: *mut CmId,
+    pub id: Handle,
     listen_id: Handle,
     pub event: u32,
     pub status: c_int,
@@ -402,23 +395,22 @@ library! {
 
 library! {
     Rdmacm, "librdmacm.so.1",
-    fn rdma_get_devices(*mut c_int) -> *mut *mut Context;
-    fn rdma_free_devices(*mut *mut Context);
     fn rdma_create_event_channel() -> *mut EventChannel;
     fn rdma_destroy_event_channel(*mut EventChannel);
     fn rdma_get_cm_event(*mut EventChannel, *mut *mut CmEvent) -> c_int;
     fn rdma_ack_cm_event(*mut CmEvent) -> c_int;
     fn rdma_event_str(u32) -> *const c_char;
-    fn rdma_create_id(*mut EventChannel, *mut *mut CmId, usize, c_int) -> c_int;
-    fn rdma_destroy_id(*mut CmId) -> c_int;
-    fn rdma_bind_addr(*mut CmId, *const c_void) -> c_int;
-    fn rdma_listen(*mut CmId, c_int) -> c_int;
-    fn rdma_get_src_port(*mut CmId) -> u16;
-    fn rdma_resolve_addr(*mut CmId, *const c_void, *const c_void, c_int) -> c_int;
-    fn rdma_resolve_route(*mut CmId, c_int) -> c_int;
-    fn rdma_create_qp(*mut CmId, Handle, *mut QpInitAttr) -> c_int;
-    fn rdma_connect(*mut CmId, *mut ConnParam) -> c_int;
-    fn rdma_accept(*mut CmId, *mut ConnParam) -> c_int;
+    fn rdma_create_id(*mut EventChannel, *mut Handle, usize, c_int) -> c_int;
+    fn rdma_destroy_id(Handle) -> c_int;
+    fn rdma_bind_addr(Handle, *const c_void) -> c_int;
+    fn rdma_listen(Handle, c_int) -> c_int;
+    fn rdma_get_src_port(Handle) -> u16;
+    fn rdma_resolve_addr(Handle, *const c_void, *const c_void, c_int) -> c_int;
+    fn rdma_resolve_route(Handle, c_int) -> c_int;
+    fn rdma_init_qp_attr(Handle, *mut QpAttr, *mut c_int) -> c_int;
+    fn rdma_establish(Handle) -> c_int;
+    fn rdma_connect(Handle, *mut ConnParam) -> c_int;
+    fn rdma_accept(Handle, *mut ConnParam) -> c_int;
 }
 
 /// What a call that returns an object returned.

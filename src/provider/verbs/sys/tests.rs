@@ -53,7 +53,6 @@ fn the_bindings_agree_with_the_headers() {
         offsets!(SendWr, "ibv_send_wr": opcode, send_flags, remote_addr = "wr.rdma.remote_addr",
             rkey = "wr.rdma.rkey", remote_addr = "wr.ud.ah", rkey = "wr.ud.remote_qpn",
             remote_qkey = "wr.ud.remote_qkey"),
-        offsets!(CmId, "rdma_cm_id": verbs, qp),
         offsets!(ConnParam, "rdma_conn_param": private_data_len, rnr_retry_count, qp_num),
         offsets!(CmEvent, "rdma_cm_event": event, status, param),
         size::<DeviceAttr>("ibv_device_attr", "=="),
@@ -73,7 +72,7 @@ fn the_bindings_agree_with_the_headers() {
             WC_RETRY_EXC_ERR),
         values!("RDMA_": PS_TCP, CM_EVENT_ADDR_RESOLVED, CM_EVENT_ROUTE_RESOLVED,
             CM_EVENT_CONNECT_REQUEST, CM_EVENT_ESTABLISHED, CM_EVENT_ADDR_CHANGE,
-            CM_EVENT_TIMEWAIT_EXIT),
+            CM_EVENT_CONNECT_RESPONSE, CM_EVENT_TIMEWAIT_EXIT),
     ];
     let mut compiler = Command::new("cc")
         .args(["-fsyntax-only", "-include", "rdma/rdma_cma.h", "-x", "c", "-"])
