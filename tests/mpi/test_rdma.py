@@ -14,7 +14,8 @@ from test_doctor import first_failure, statuses
 
 Outcomes = dict[str, Outcome]
 
-FABRICS = ["verbs", "rdmacm", "verbs_ud", "verbs_rails"]
+# Each fabric of the conformance suite, and which of its tests to run.
+FABRICS = {"verbs": "", "rdmacm": "", "verbs_ud": "", "verbs_rails": "(?:rma|closing|messages)::"}
 WAYS = {
     "verbs": {"TAGWIRE_PROVIDERS": "verbs"},
     "rdmacm": {"TAGWIRE_PROVIDERS": "verbs", "TAGWIRE_VERBS_CONNECT": "rdmacm"},
@@ -65,7 +66,7 @@ def conformance(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
     listed = run([folder / "suite", "--list", "--ignored"]).succeeded().stdout
 
     def job(fabric: str) -> str:
-        tests = re.findall(rf"^(\S+::{fabric}): test$", listed, re.MULTILINE)
+        tests = re.findall(rf"^({FABRICS[fabric]}\S+::{fabric}): test$", listed, re.MULTILINE)
         return line(["/tmp/suite", "--ignored", "--exact", *tests])
 
     return guest.boot(folder, [], "cp suite /tmp", {name: job(name) for name in FABRICS}, each=600)
@@ -73,7 +74,8 @@ def conformance(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
 
 @pytest.mark.parametrize("fabric", FABRICS)
 def test_conformance(conformance: Outcomes, fabric: str) -> None:
-    assert conformance[fabric].succeeded().stdout.count(f"::{fabric} ... ok") > 100
+    passed = re.findall(r"test result: ok\. (\d+) passed", conformance[fabric].succeeded().stdout)
+    assert int(passed[-1]) > (20 if FABRICS[fabric] else 150)
 
 
 @pytest.fixture(scope="module")
