@@ -52,7 +52,7 @@ fi
 
 def conformance_suite() -> Path:
     """The suite, with only the crates optimised that emulation would slow the most."""
-    levels = [f"profile.test.package.{name}.opt-level=1" for name in ("tagwire", "sha2")]
+    levels = [f"profile.test.package.{it}" for it in ("tagwire.opt-level=1", "sha2.opt-level=3")]
     build = ["cargo", "test", "--locked", "--package", "tagwire", "--test", "conformance"]
     build += ["--manifest-path", str(ROOT / "Cargo.toml"), "--no-run", "--message-format=json"]
     build += [word for level in levels for word in ("--config", level)]
