@@ -60,7 +60,8 @@ def test_messages(tagwire: Tagwire, provider: str, skipped_on_stock: set[str]) -
     assert report.skipped <= skipped_on_stock
     assert len(report.outcome.collectives()) == RANKS
     for calls, in_shared_memory, handed_on in report.outcome.collectives():
-        assert calls > 10_000 and 0 < handed_on < calls
+        assert calls > 10_000
+        assert 0 < handed_on < calls
         assert (in_shared_memory > 0) == (provider == "shm")
 
 
