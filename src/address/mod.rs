@@ -111,16 +111,19 @@ impl Address {
         Self { port, offers: self.offers | offers, ..self.with_ips(location, ips) }
     }
 
+    #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
     pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
         Self { verbs_port, ..self }.trimmed()
     }
 
+    #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
     pub(crate) fn with_verbs_ud(mut self, port: FabricPort, queue_pair: u32) -> Self {
         let [queue_pair @ .., _] = queue_pair.to_le_bytes();
         Arc::make_mut(&mut self.site).fabric_port = Some(port);
         Self { queue_pair, ..self }.trimmed()
     }
 
+    #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
     pub(crate) fn verbs_ud(&self) -> Option<(FabricPort, u32)> {
         let [low, middle, high] = self.queue_pair;
         Some((self.site.fabric_port?, u32::from_le_bytes([low, middle, high, 0])))
