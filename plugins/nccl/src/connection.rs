@@ -98,6 +98,11 @@ impl Connection {
         Filter::new(self.tag).from(self.peer).group(DATA)
     }
 
+    /// Whether a lost sender left a message. With none, the peek may fail for that loss too.
+    fn has_leftovers(&self, endpoint: &Endpoint) -> bool {
+        matches!(endpoint.peek(self.filter()), Ok(Some(_)))
+    }
+
     /// Fails if the other end closed without dealing with the message of this number.
     pub fn expect(&self, number: u64) -> Result<()> {
         match self.other_end {
@@ -121,7 +126,7 @@ impl Connection {
         self.expect(self.posted)?;
         if let OtherEnd::Lost(error) = &self.other_end {
             // What a sender left behind is still good.
-            if self.side == Side::Sender || endpoint.peek(self.filter())?.is_none() {
+            if self.side == Side::Sender || !self.has_leftovers(endpoint) {
                 return Err(error.clone());
             }
         }
@@ -163,7 +168,7 @@ impl Connection {
             OtherEnd::Open => true,
             _ if self.side == Side::Sender => return Ok(true),
             OtherEnd::Closed(count) => self.carried < count,
-            OtherEnd::Lost(_) => endpoint.peek(self.filter())?.is_some(),
+            OtherEnd::Lost(_) => self.has_leftovers(endpoint),
         };
         match self.sink {
             Some(sink) if !awaits_more => endpoint.cancel(sink),
