@@ -63,10 +63,10 @@ impl Writer {
     }
 
     /// Whether the reader, as last seen, is done with the cell at `position`, and with any memory
-    /// that the cell points to.
+    /// that the cell points to. The cell has been pushed, perhaps billions of cells ago.
     #[inline]
     pub fn has_passed(&self, position: u32) -> bool {
-        self.consumed.wrapping_sub(position) as i32 > 0
+        position.wrapping_sub(self.consumed) >= self.produced.wrapping_sub(self.consumed)
     }
 
     /// Returns whether the reader has moved.
@@ -130,5 +130,19 @@ impl Reader {
             ring.consumed.0.store(self.next, Ordering::Release);
         }
         returned
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Writer;
+
+    #[test]
+    fn a_cell_stays_passed_however_many_follow_it() {
+        for consumed in [8, 3 << 30, u32::MAX] {
+            let writer = Writer { produced: consumed.wrapping_add(2), consumed };
+            assert!(writer.has_passed(7) && writer.has_passed(consumed - 1));
+            assert!(!writer.has_passed(consumed) && !writer.has_passed(consumed.wrapping_add(1)));
+        }
     }
 }
