@@ -33,8 +33,8 @@ impl Endpoint {
     /// endpoint, those to mapped regions too.
     pub fn counter(&self, events: Events, unit: Unit) -> Counter {
         let index = self.engine(|engine| {
-            let index =
-                engine.reports().counters.insert(Count { events, unit, value: 0, errors: 0 });
+            let count = Count { events, unit, value: 0, errors: 0, unseen: false };
+            let index = engine.reports().counters.insert(count);
             engine.counters_changed();
             index
         });
@@ -47,7 +47,8 @@ impl Counter {
         let core = &self.endpoint.0.core;
         self.endpoint.engine(|engine| {
             core.progress(engine);
-            let count = &engine.reports().counters[self.index];
+            let count = &mut engine.reports().counters[self.index];
+            count.unseen = false;
             (count.value, count.errors)
         })
     }
@@ -55,8 +56,9 @@ impl Counter {
     fn change(&self, change: impl FnOnce(&mut Count)) {
         self.endpoint.engine(|engine| {
             let reports = engine.reports();
-            change(&mut reports.counters[self.index]);
-            reports.counted = true;
+            let count = &mut reports.counters[self.index];
+            change(count);
+            (reports.counted, count.unseen) = (true, true);
         });
     }
 

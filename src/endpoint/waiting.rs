@@ -148,7 +148,9 @@ impl Endpoint {
         self.0.core.call(|locked| {
             // With sleepers about, every call ends by taking the news.
             let stale = locked.sleepers.is_empty() && locked.engine.take_news().outcome;
-            let quiet = !stale && locked.engine.reports().queue.is_empty();
+            // The news of a counter may have gone to an earlier sleeper.
+            let unseen = !curious && locked.engine.reports().take_unseen();
+            let quiet = !stale && !unseen && locked.engine.reports().queue.is_empty();
             let known = locked.sleepers.iter().any(|other| other.waker.will_wake(waker));
             if (quiet || curious) && !known {
                 locked.sleepers.extend(sleeper.take());

@@ -14,6 +14,8 @@ pub struct Count {
     pub unit: Unit,
     pub value: u64,
     pub errors: u64,
+    /// It has changed since it was last read.
+    pub unseen: bool,
 }
 
 /// A queue that starts again at its front whenever it empties, and so stays in the cache.
@@ -125,13 +127,18 @@ impl Reports {
     #[cold]
     fn bump(&mut self, event: Events, len: usize, failed: bool) {
         for (_, count) in self.counters.iter_mut().filter(|(_, c)| c.events.contains(event)) {
-            self.counted = true;
+            (self.counted, count.unseen) = (true, true);
             match count.unit {
                 _ if failed => count.errors += 1,
                 Unit::Completions => count.value = count.value.wrapping_add(1),
                 Unit::Bytes => count.value = count.value.wrapping_add(len as u64),
             }
         }
+    }
+
+    /// Whether a counter has changed since it was read and since this was last asked.
+    pub fn take_unseen(&mut self) -> bool {
+        self.counters.iter_mut().fold(false, |any, (_, c)| any | std::mem::take(&mut c.unseen))
     }
 
     /// Whether a counter wants to know of peers' accesses.

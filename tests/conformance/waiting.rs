@@ -14,6 +14,7 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     time::{ClockId, clock_gettime},
 };
+use tagwire::{Events, Unit};
 
 use crate::harness::*;
 
@@ -136,6 +137,19 @@ fn trywait_says_again_while_entries_are_ready(on: Fabric) {
         assert_eq!(refusal(b.endpoint.trywait()), ErrorKind::Again);
         assert_eq!(arm(&b.endpoint).len(), 1);
     }
+}
+
+#[apply(in_real_time)]
+fn trywait_says_again_after_a_counter_change_that_woke_an_earlier_sleep(on: Fabric) {
+    let [a, b] = on.nodes();
+    a.reach(&b);
+    let counter = a.endpoint.counter(Events::SEND, Unit::Completions);
+    assert_eq!(arm(&a.endpoint), []);
+    // The event loop wakes for some other descriptor, and looks at the counter.
+    assert_eq!(counter.read(), 0);
+    counter.add(1);
+    assert_eq!(refusal(a.endpoint.trywait()), ErrorKind::Again);
+    assert_eq!(arm(&a.endpoint), []);
 }
 
 #[apply(in_real_time)]
