@@ -126,7 +126,7 @@ impl Builder {
         let endpoint = self.assemble(opened, &request.settings, Some(prompt));
         let thread =
             attendant::spawn(endpoint.0.core.clone(), prompted, alarms.clone()).map_err(failed)?;
-        *endpoint.0.thread.lock() = Some((thread, alarms));
+        *endpoint.0.thread.lock() = Some((Some(thread), alarms));
         endpoint.engine(Engine::stir);
         Ok(endpoint)
     }

@@ -71,14 +71,13 @@ impl Inner {
         let core = &self.core;
         core.stopping.store(true, Ordering::Release);
         core.prompt();
-        let attendant = self.thread.lock().take();
-        let alarms = attendant.map(|(attendant, alarms)| {
-            // A waker may drop the last handle on the progress thread itself.
-            if attendant.thread().id() != thread::current().id() {
-                let _ = attendant.join();
-            }
-            alarms
-        });
+        // Of several threads that close at once, any may be the one to drain, and need the alarms.
+        let (attendant, alarms) = (self.thread.lock().as_mut())
+            .map_or((None, None), |(attendant, alarms)| (attendant.take(), Some(alarms.clone())));
+        // A waker may drop the last handle on the progress thread itself.
+        if let Some(attendant) = attendant.filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = attendant.join();
+        }
 
         let mut locked = core.locked.borrow();
         let engine = &mut locked.engine;
@@ -104,6 +103,7 @@ impl Inner {
             }
         }
         engine.end_closing();
+        *self.thread.lock() = None;
         let carried = traffic(engine);
         Core::wake(locked, |_| true);
 

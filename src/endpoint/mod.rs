@@ -55,6 +55,9 @@ use crate::{
 #[derive(Clone)]
 pub struct Endpoint(Arc<Inner>);
 
+/// The progress thread, until somebody joins it, and what it sleeps on.
+type Attendance = (Option<JoinHandle<()>>, Arc<Alarms>);
+
 struct Inner {
     core: Arc<Core>,
     address: Address,
@@ -66,7 +69,7 @@ struct Inner {
     signalled: AtomicBool,
     descriptor: OnceLock<Result<Arc<Descriptor>>>,
     /// `None` once closed, and on the simulated network.
-    thread: Mutex<Option<(JoinHandle<()>, Arc<Alarms>)>>,
+    thread: Mutex<Option<Attendance>>,
     /// A forked child has a copy of the endpoint, and must leave the parent's links alone.
     process: u32,
 }
