@@ -3,6 +3,7 @@
 import functools
 import itertools
 import time
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -216,6 +217,18 @@ def overlap() -> None:
     outgoing.wait()
 
 
+def tensors_are_released() -> None:
+    summed, sent, heard = (torch.ones(100_000) for _ in range(3))
+    references = [weakref.ref(tensor) for tensor in (summed, sent, heard)]
+    dist.all_reduce(summed, async_op=True).get_future().wait()
+    works = [dist.isend(sent, NEXT), dist.irecv(heard, PREVIOUS)]
+    assert all([work and work.wait() for work in works])
+    del summed, sent, heard, works
+    # The group's thread lets go of a call just after it has ended.
+    while any(reference() is not None for reference in references):
+        time.sleep(0.001)
+
+
 def subgroups() -> None:
     ends, alone = dist.new_group([0, LAST]), dist.new_group([LAST])
     gloo = dist.new_group(backend="gloo")
@@ -259,7 +272,7 @@ run_all(
     [
         *(reductions, collectives, uneven_and_empty, shared_memory_between_arguments),
         *(unusual_tensors, functional_collectives, bad_arguments, messages, overlap),
-        *(subgroups, wrappers),
+        *(tensors_are_released, subgroups, wrappers),
     ]
 )
 dist.destroy_process_group()
