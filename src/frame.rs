@@ -154,6 +154,11 @@ impl FrameQueue {
         Some((header, &rest[..len as usize], position + record.len() + len as usize))
     }
 
+    pub fn shrink(&mut self) {
+        self.bytes.drain(..std::mem::take(&mut self.head));
+        self.bytes.shrink_to_fit();
+    }
+
     /// Drops the frames before `position`.
     #[inline]
     pub fn advance(&mut self, position: usize) {

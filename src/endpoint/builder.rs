@@ -7,6 +7,8 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use rustix::process::{Resource, getrlimit};
+
 use super::{
     Endpoint, Inner,
     attendant::{self, Alarms},
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::{
     address::Address,
-    engine::Engine,
+    engine::{Budget, Engine},
     error::{Error, Result},
     provider::{Abilities, Opened, Request},
     settings::Settings,
@@ -117,7 +119,7 @@ impl Builder {
         let request = Request { settings, needs: self.needs, job_key, server };
         #[cfg(feature = "sim")]
         if let Some(host) = self.host.take() {
-            return Ok(self.assemble(request.simulate(host), &request.settings, None));
+            return Ok(self.assemble(request.simulate(host)?, &request.settings, None));
         }
         let opened = request.open()?;
         let failed = |cause| Error::system("start the progress thread", cause);
@@ -135,8 +137,18 @@ impl Builder {
         let Opened { address, providers, .. } = opened;
         let first_session =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |t| t.as_nanos() as u32);
+        // The other half is the application's.
+        let descriptors =
+            getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 2);
+        let budget = Budget { connections: settings.connections, descriptors };
         let locked = Locked {
-            engine: Engine::new(address.id(), providers, settings.unexpected, first_session),
+            engine: Engine::new(
+                address.id(),
+                providers,
+                settings.unexpected,
+                budget,
+                first_session,
+            ),
             sleepers: Vec::new(),
             calls: 0,
             attended: false,

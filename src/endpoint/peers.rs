@@ -9,6 +9,17 @@ use crate::{
 };
 
 impl Endpoint {
+    /// How many connections it has or is dialing: what `TAGWIRE_CONNECTIONS` limits.
+    pub fn connections(&self) -> usize {
+        self.engine(|engine| engine.connections())
+    }
+
+    /// Tells a simulated endpoint, which has no clock, that half a second has passed.
+    #[cfg(feature = "sim")]
+    pub fn tick(&self) {
+        self.engine(|engine| engine.tick());
+    }
+
     /// What others insert to reach this endpoint. Whoever holds it is admitted.
     pub fn address(&self) -> &Address {
         &self.0.address

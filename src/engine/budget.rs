@@ -1,6 +1,23 @@
-//! How many links of each class there are.
+//! How many links of each class there are, and whether there is room for another connection.
 
-use crate::provider::{Class, Link};
+use hashbrown::HashSet;
+
+use super::state::State;
+use crate::{
+    address::Address,
+    provider::{Class, Link},
+};
+
+/// Bounds the memory of refusals. Whoever is forgotten is refused once more.
+const REBUFFED: usize = 1 << 16;
+
+/// What the settings and the system allow.
+#[derive(Clone, Copy, Default)]
+pub struct Budget {
+    pub connections: usize,
+    /// For connections and links within the host together.
+    pub descriptors: usize,
+}
 
 #[derive(Default)]
 pub struct Census {
@@ -8,15 +25,26 @@ pub struct Census {
     classes: Vec<Class>,
     /// Links and dials, by class.
     counts: [usize; 3],
+    budget: Budget,
+    /// The peers that were refused a connection, and have had no link since.
+    rebuffed: HashSet<u64>,
 }
 
 impl Census {
-    pub fn new(classes: Vec<Class>) -> Self {
-        Self { classes, counts: [0; 3] }
+    pub fn new(classes: Vec<Class>, mut budget: Budget) -> Self {
+        // With nothing to fall back on, a budget could only lose peers.
+        if !classes.contains(&Class::Datagram) {
+            budget = Budget { connections: usize::MAX, descriptors: usize::MAX };
+        }
+        Self { classes, budget, ..Self::default() }
+    }
+
+    pub fn class_of(&self, provider: u8) -> Class {
+        self.classes[usize::from(provider)]
     }
 
     pub fn class(&self, link: Link) -> Class {
-        self.classes[usize::from(link.provider())]
+        self.class_of(link.provider())
     }
 
     pub fn of(&self, class: Class) -> usize {
@@ -29,5 +57,44 @@ impl Census {
 
     pub fn remove(&mut self, link: Link) {
         self.counts[self.class(link) as usize] -= 1;
+    }
+
+    fn limit(&self) -> usize {
+        self.budget.connections.min(self.budget.descriptors.saturating_sub(self.of(Class::Local)))
+    }
+
+    /// How many more connections there may be.
+    pub fn room(&self) -> usize {
+        self.limit().saturating_sub(self.of(Class::Connected))
+    }
+
+    pub fn excess(&self) -> usize {
+        self.of(Class::Connected).saturating_sub(self.limit())
+    }
+
+    /// The peer with this id has a link.
+    pub fn on_up(&mut self, id: u64) {
+        if self.rebuffed.remove(&id) && self.rebuffed.is_empty() {
+            self.rebuffed = HashSet::new();
+        }
+    }
+}
+
+impl State {
+    /// Beyond the budget a peer is refused once. If it comes back without a link, datagrams have
+    /// failed it, and losing it would be worse than the excess.
+    pub fn has_room_for(&mut self, address: &Address, ahead: usize) -> bool {
+        if self.census.room() > ahead {
+            return true;
+        }
+        let ties =
+            self.contacts.find(address.id()).map(|slot| &self.contacts[slot].session.routing.ties);
+        if ties.is_some_and(|ties| ties.iter().any(|tie| tie.up)) {
+            return false;
+        }
+        if self.census.rebuffed.len() == REBUFFED {
+            self.census.rebuffed.clear();
+        }
+        !self.census.rebuffed.insert(address.id())
     }
 }

@@ -1,16 +1,15 @@
 //! What the engine holds for each peer that it has dealt with, inserted or not.
 
-use std::{
-    collections::VecDeque,
-    ops::{AddAssign, Index, IndexMut},
-};
+use std::ops::{AddAssign, Index, IndexMut};
 
-use hashbrown::HashMap;
+use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::{
     credit::{Credit, Pool},
-    lane::{Inlet, Outlet},
+    inlet::Inlet,
+    lane::Outlet,
+    queue::Queue,
 };
 use crate::{
     address::Address,
@@ -46,9 +45,19 @@ impl AddAssign for Tally {
 #[derive(Clone, Copy, Default)]
 pub struct Tie {
     pub link: Link,
+    /// Which of the peer's routes this side dialed.
+    pub route: u8,
+    /// The ticks since then.
+    pub age: u8,
     pub up: bool,
+    /// It has come up, and routing has yet to weigh it.
+    pub fresh: bool,
+    /// The lane could do without it, so its failure says nothing of the peer.
+    pub spare: bool,
+    /// It may have carried stripes.
+    pub striped: bool,
     pub dialed: bool,
-    /// The caller asked for the lane to move here.
+    /// It was dialed for the lane to move to.
     pub requested: bool,
     /// This side, or the peer, has named its session on the link.
     pub spoken: bool,
@@ -57,15 +66,31 @@ pub struct Tie {
     pub peer_retired: bool,
 }
 
+impl Tie {
+    /// Its bit in [`Routing::tried`].
+    pub fn bit(&self) -> u16 {
+        1 << self.route
+    }
+}
+
 /// How the peer is reached.
 #[derive(Default)]
 pub struct Routing {
-    pub ties: SmallVec<[Tie; 2]>,
+    pub ties: SmallVec<[Tie; 1]>,
     /// The link that the outlet moves to once it has drained.
     pub wanted: Link,
     /// The provider of the latest link.
     pub provider: u8,
-    pub next_route: u8,
+    /// A bit for each route that has had its turn.
+    pub tried: u16,
+    /// The peer has refused a connection for lack of room.
+    pub rebuffed: bool,
+    /// The lane's frames, both ways, as of the last tick.
+    pub frames: u32,
+    /// About twice the frames of a recent tick.
+    pub heat: u16,
+    /// Ticks until the next dial that the lane could do without: for a move, or for a rail.
+    pub rest: u8,
     pub failed_dials: u8,
     /// Links that broke since the peer last spoke.
     pub breaks: u8,
@@ -110,8 +135,8 @@ pub struct Session {
     /// One-sided operations, held ones included.
     pub one_sided: u32,
     /// Transfers with bytes to push.
-    pub bulk: VecDeque<u32>,
-    pub held: VecDeque<Held>,
+    pub bulk: Queue<u32>,
+    pub held: Queue<Held>,
 }
 
 impl Session {
@@ -128,8 +153,8 @@ impl Session {
             latest_peer_number: 0,
             opened: 0,
             one_sided: 0,
-            bulk: VecDeque::new(),
-            held: VecDeque::new(),
+            bulk: Queue::new(),
+            held: Queue::new(),
         }
     }
 
@@ -197,12 +222,13 @@ pub struct Contacts {
     /// A freed slot keeps its contact, so that indexing needs no second check.
     slots: Vec<Contact>,
     free: Vec<Slot>,
-    by_id: HashMap<u64, Slot>,
+    /// Ids are hashes already.
+    by_id: HashTable<Slot>,
 }
 
 impl Contacts {
     pub fn find(&self, id: u64) -> Option<Slot> {
-        self.by_id.get(&id).copied()
+        self.by_id.find(id, |&slot| self[slot].address.id() == id).copied()
     }
 
     /// Adds a peer, as a stranger.
@@ -224,7 +250,8 @@ impl Contacts {
             Some(old) => *old = contact,
             None => self.slots.push(contact),
         }
-        self.by_id.insert(address.id(), slot);
+        self.by_id
+            .insert_unique(address.id(), slot, |&slot| self.slots[slot as usize].address.id());
         slot
     }
 
@@ -237,8 +264,8 @@ impl Contacts {
             && routing.ties.is_empty()
             && !routing.changed
             && !outlet.started();
-        if unused && self.by_id.get(&contact.address.id()) == Some(&slot) {
-            self.by_id.remove(&contact.address.id());
+        if unused && let Ok(entry) = self.by_id.find_entry(contact.address.id(), |&of| of == slot) {
+            entry.remove();
             contact.session.credit.close(pool);
             contact.generation = contact.generation.wrapping_add(1);
             self.free.push(slot);

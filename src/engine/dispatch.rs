@@ -16,20 +16,47 @@ use crate::{
 };
 
 impl State {
-    /// Counts a frame, and returns whether to act on it.
     #[inline(always)]
-    fn accept(&mut self, link: Link, slot: Slot) -> bool {
-        self.contacts[slot].session.inlet.accept_plainly(link) || self.accept_with_care(link, slot)
+    fn on_frame(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        match header.kind {
+            wire::EAGER => self.on_eager(slot, header, body),
+            _ => self.on_other(link, slot, header, body),
+        }
     }
 
+    fn on_landed(&mut self, slot: Slot, header: &Header, len: usize) -> Checked {
+        match header.kind {
+            wire::DATA => self.on_data_landed(slot, header, len),
+            _ => self.on_reply_landed(slot, header, len),
+        }
+    }
+
+    /// A frame that may be a repeat or early. It has no `body` if its `len` bytes have landed.
     #[inline(never)]
-    fn accept_with_care(&mut self, link: Link, slot: Slot) -> bool {
+    fn accept_with_care(
+        &mut self,
+        link: Link,
+        slot: Slot,
+        header: &Header,
+        len: usize,
+        body: Option<&[u8]>,
+    ) -> Checked {
         let inlet = &mut self.contacts[slot].session.inlet;
-        let new = inlet.accept(link);
-        if inlet.ack_due {
+        if inlet.accept(link, header, len, body.unwrap_or_default())? && !self.closing {
+            match body {
+                Some(body) => self.on_frame(link, slot, header, body)?,
+                None => self.on_landed(slot, header, len)?,
+            }
+        }
+        while let Some((header, body)) = self.contacts[slot].session.inlet.take_early() {
+            if !self.closing {
+                self.on_frame(link, slot, &header, &body)?;
+            }
+        }
+        if self.contacts[slot].session.inlet.ack_due {
             self.list(slot);
         }
-        new && !self.closing
+        Ok(())
     }
 
     #[inline(never)]
@@ -78,9 +105,10 @@ impl Sink for State {
         let link = Link::new(self.polling, link);
         let outcome = match header.kind {
             wire::RESUME.. => self.on_steering(link, slot, header),
-            _ if !self.accept(link, slot) => return,
-            wire::EAGER => self.on_eager(slot, header, body),
-            _ => self.on_other(link, slot, header, body),
+            _ if self.contacts[slot].session.inlet.accept_plainly(link) => {
+                self.on_frame(link, slot, header, body)
+            }
+            _ => self.accept_with_care(link, slot, header, body.len(), Some(body)),
         };
         if let Err(violation) = outcome {
             self.on_violation(link, slot, violation);
@@ -107,10 +135,9 @@ impl Sink for State {
 
     fn landed(&mut self, link: LinkIndex, slot: Slot, header: &Header, len: usize) {
         let link = Link::new(self.polling, link);
-        let outcome = match header.kind {
-            _ if !self.accept(link, slot) => return,
-            wire::DATA => self.on_data_landed(slot, header, len),
-            _ => self.on_reply_landed(slot, header, len),
+        let outcome = match self.contacts[slot].session.inlet.accept_plainly(link) {
+            true => self.on_landed(slot, header, len),
+            false => self.accept_with_care(link, slot, header, len, None),
         };
         if let Err(violation) = outcome {
             self.on_violation(link, slot, violation);
@@ -119,6 +146,10 @@ impl Sink for State {
 
     fn transferred(&mut self, link: LinkIndex, token: u32) {
         self.on_transferred(Link::new(self.polling, link), token);
+    }
+
+    fn admits(&mut self, address: &Address, ahead: usize) -> bool {
+        self.has_room_for(address, ahead)
     }
 
     fn address(&self, slot: Slot) -> Option<&Address> {

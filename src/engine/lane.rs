@@ -1,6 +1,7 @@
 //! The sequenced stream of frames to and from one peer, which outlives the links under it.
 //!
-//! Frames carry no numbers: both sides count. Only a move to another link states the count.
+//! Frames carry no numbers: both sides count. Only a move to another link states the count, and a
+//! stripe: a long frame that takes another rail.
 
 use super::wire::{self, Checked, require};
 use crate::{
@@ -8,9 +9,11 @@ use crate::{
     provider::{Link, Providers},
 };
 
-/// A lane that keeps its frames takes no more bulk data while it holds this much.
-const KEPT_BYTES: usize = 4 << 20;
-const ACK_EVERY: u64 = 32;
+/// A lane that keeps its frames takes no more bulk data while it holds this much, and has no more
+/// on its way over several rails.
+pub const KEPT_BYTES: usize = 4 << 20;
+/// Short enough for a kept copy to be sent while it is in cache.
+const LONGEST_PIECE: usize = 128 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Drain {
@@ -18,6 +21,14 @@ enum Drain {
     No,
     Due,
     Asked,
+}
+
+/// The links that share a lane's bulk data, its own first.
+#[derive(Default)]
+struct Stripes {
+    /// Each with the number that the peer expects of its next frame, if that is known.
+    rails: Vec<(Link, Option<u64>)>,
+    turn: usize,
 }
 
 #[derive(Default)]
@@ -30,6 +41,7 @@ pub struct Outlet {
     /// Frames that are sent and kept, then from `unsent` on those that wait.
     queue: FrameQueue,
     unsent: usize,
+    stripes: Option<Box<Stripes>>,
     moves: u32,
     drain: Drain,
     resume_due: bool,
@@ -39,6 +51,8 @@ pub struct Outlet {
     pub keeps: bool,
     /// Whether a waiting frame stands for something already reported done.
     pub owes: bool,
+    /// The logarithm of the longest body that any of the peer's links can carry.
+    piece: u8,
 }
 
 impl Outlet {
@@ -51,6 +65,10 @@ impl Outlet {
     #[inline]
     pub fn started(&self) -> bool {
         self.moves > 0
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.sent
     }
 
     /// The bytes that wait to be sent.
@@ -86,11 +104,40 @@ impl Outlet {
         taken
     }
 
-    /// Queues a copy of a frame, whose body is at most `MIN_BODY` so that any link can carry it.
+    /// Queues a copy of a frame, whose body any link can carry: at most `MIN_BODY`, or
+    /// [`Self::piece`] where frames are kept.
     #[inline]
     pub fn queue(&mut self, header: &Header, body: &Body<'_>) {
         self.express = Link::NONE;
         self.queue.push(header, body);
+    }
+
+    /// Keeps frames from now on. No link refuses a body of `longest` bytes.
+    pub fn start_keeping(&mut self, longest: usize) {
+        (self.keeps, self.piece) = (true, longest.min(LONGEST_PIECE).ilog2() as u8);
+    }
+
+    /// The length in which bulk data is kept.
+    pub fn piece(&self) -> usize {
+        1 << self.piece
+    }
+
+    /// Shares bulk data with these links, besides the lane's own.
+    pub fn set_rails(&mut self, others: &[Link]) {
+        if others.is_empty() && self.stripes.is_none() {
+            return;
+        }
+        // Until the first stripe, every frame has taken the lane's own link.
+        let own = Stripes { rails: vec![(self.link, Some(self.sent))], turn: 0 };
+        let rails = &mut self.stripes.get_or_insert(Box::new(own)).rails;
+        let known =
+            |&link: &Link| *rails.iter().find(|(of, _)| *of == link).unwrap_or(&(link, None));
+        *rails = [self.link].iter().chain(others).map(known).collect();
+    }
+
+    /// Gives up the memory of a burst.
+    pub fn shrink(&mut self) {
+        self.queue.shrink();
     }
 
     /// Whether bulk data should be queued, as it must be when frames are kept.
@@ -105,7 +152,7 @@ impl Outlet {
             return false;
         }
         if self.drain != Drain::No {
-            if self.drain == Drain::Due && self.steer(providers, wire::DRAIN, 0, sessions) {
+            if self.drain == Drain::Due && self.steer(providers, wire::DRAIN, self.sent, sessions) {
                 self.drain = Drain::Asked;
             }
             return false;
@@ -117,7 +164,15 @@ impl Outlet {
         let before = self.sent;
         while let Some((header, body, next)) = self.queue.get(self.unsent) {
             let body = Body::of(body).followed(next < self.queue.len());
-            if !providers.send(self.link, &header, &body) {
+            let taken = match &mut self.stripes {
+                None => providers.send(self.link, &header, &body),
+                Some(_) if self.unsent >= KEPT_BYTES => false,
+                Some(stripes) => {
+                    let long = 2 * body.len() >= 1 << self.piece;
+                    stripes.send(providers, (self.sent, sessions), &header, &body, long)
+                }
+            };
+            if !taken {
                 break;
             }
             self.unsent = next;
@@ -168,11 +223,22 @@ impl Outlet {
         self.moves += 1;
         self.drain = Drain::No;
         self.resume_due = true;
+        self.stripes = None;
+    }
+
+    /// A link that carried stripes is gone, and they with it.
+    pub fn lose_stripes(&mut self) {
+        let link = self.link;
+        if link.is_some() {
+            self.rewind();
+            self.move_to(link, false);
+        }
     }
 
     /// The link broke: what is kept has to go again.
     pub fn rewind(&mut self) {
         (self.link, self.express) = (Link::NONE, Link::NONE);
+        self.stripes = None;
         self.owes |= !self.queue.is_empty();
         (self.sent, self.unsent) = (self.acknowledged, 0);
     }
@@ -195,79 +261,33 @@ impl Outlet {
     }
 }
 
-#[derive(Default)]
-pub struct Inlet {
-    /// `link`, while its frames need only be counted.
-    plain: Link,
-    link: Link,
-    received: u64,
-    /// How many of the next frames have arrived before.
-    repeats: u64,
-    moves: u32,
-    acknowledges: bool,
-    pub ack_due: bool,
-}
-
-impl Inlet {
-    /// Counts a frame that needs no more thought than that.
-    #[inline(always)]
-    pub fn accept_plainly(&mut self, link: Link) -> bool {
-        let plain = link == self.plain;
-        self.received += u64::from(plain);
-        plain
-    }
-
-    /// The link whose frames [`Self::accept_plainly`] takes, if any.
-    #[inline(always)]
-    pub fn plain_link(&self) -> Link {
-        self.plain
-    }
-
-    /// Whether the next frame from `link` is new.
-    pub fn expects(&self, link: Link) -> bool {
-        link == self.link && self.repeats == 0
-    }
-
-    /// Counts a frame, and returns whether it is new.
-    pub fn accept(&mut self, link: Link) -> bool {
-        if self.expects(link) {
-            self.received += 1;
-            self.ack_due |= self.acknowledges && self.received.is_multiple_of(ACK_EVERY);
-            return true;
-        }
-        if link == self.link {
-            self.repeats -= 1;
-            self.ack_due |= self.repeats.is_multiple_of(ACK_EVERY);
+impl Stripes {
+    /// Sends frame `number`: a long one on the next rail that takes it, others on the first.
+    #[inline(never)]
+    fn send(
+        &mut self,
+        providers: &mut Providers,
+        (number, sessions): (u64, u64),
+        header: &Header,
+        body: &Body<'_>,
+        long: bool,
+    ) -> bool {
+        let count = self.rails.len();
+        for at in if long { self.turn..self.turn + count } else { 0..1 } {
+            let (link, position) = &mut self.rails[at % count];
+            let skip = wire::header(wire::SKIP, 0, number, sessions);
+            if *position != Some(number)
+                && !providers.send(*link, &skip, &Body::of(&[]).followed(true))
+            {
+                continue;
+            }
+            let taken = providers.send(*link, header, body);
+            *position = Some(number + u64::from(taken));
+            if taken {
+                self.turn = if long { (at + 1) % count } else { self.turn };
+                return true;
+            }
         }
         false
-    }
-
-    pub fn received(&self) -> u64 {
-        self.received
-    }
-
-    pub fn on_resume(&mut self, link: Link, header: &Header) -> Checked {
-        if header.id <= self.moves {
-            return Ok(());
-        }
-        require(header.first <= self.received, "a lane that resumes past a gap")?;
-        self.moves = header.id;
-        self.link = link;
-        self.repeats = self.received - header.first;
-        self.acknowledges = header.flags & wire::KEEPS != 0;
-        self.plain = if self.acknowledges || self.repeats > 0 { Link::NONE } else { link };
-        Ok(())
-    }
-
-    /// Makes every frame go through [`Self::accept`].
-    pub fn take_care(&mut self) {
-        self.plain = Link::NONE;
-    }
-
-    /// The provider may reuse the link's index.
-    pub fn forget(&mut self, link: Link) {
-        if self.link == link {
-            (self.link, self.plain) = (Link::NONE, Link::NONE);
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Making an engine, asking about it, and closing it.
 
 use super::{
-    budget::Census,
+    budget::{Budget, Census},
     contact::Tally,
     credit::Pool,
     reports::Reports,
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result},
-    provider::{Providers, contract::Slot},
+    provider::{Class, Providers, contract::Slot},
 };
 
 #[derive(Clone, Copy)]
@@ -24,7 +24,13 @@ pub struct News {
 
 impl Engine {
     /// `first_session` must differ between lives of an endpoint that keeps its `id`.
-    pub fn new(id: u64, providers: Providers, unexpected_cap: usize, first_session: u32) -> Self {
+    pub fn new(
+        id: u64,
+        providers: Providers,
+        unexpected_cap: usize,
+        budget: Budget,
+        first_session: u32,
+    ) -> Self {
         // Recycled buffers are memory too.
         let spare = (unexpected_cap / 8).min(32 << 20);
         let state = State {
@@ -32,7 +38,7 @@ impl Engine {
             pool: Pool::new(unexpected_cap - spare),
             staging: Staging::new(spare),
             tallies: vec![Tally::default(); providers.len()],
-            census: Census::new(providers.classes()),
+            census: Census::new(providers.classes(), budget),
             last_session: first_session,
             ..State::default()
         };
@@ -60,6 +66,10 @@ impl Engine {
             | std::mem::take(&mut state.reports.counted)
             | std::mem::take(&mut state.caller_needed);
         News { outcome, message: std::mem::take(&mut state.message_held) }
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state.census.of(Class::Connected)
     }
 
     pub fn size(&self, option: SizeOption) -> usize {

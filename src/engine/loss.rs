@@ -30,6 +30,10 @@ impl State {
                 self.cut_links.push(tie.link);
                 self.census.remove(tie.link);
                 session.inlet.forget(tie.link);
+                if tie.striped && tie.link != session.outlet.link() {
+                    session.outlet.lose_stripes();
+                    session.routing.changed = true;
+                }
             }
             !doomed(tie)
         });

@@ -7,16 +7,19 @@ mod arrival;
 mod budget;
 mod contact;
 mod credit;
+mod dialing;
 mod dispatch;
 mod flush;
 mod inbound;
 mod initiator;
+mod inlet;
 mod lane;
 mod lifecycle;
 mod loss;
 mod outbound;
 mod peers;
 mod progress;
+mod queue;
 mod rdma;
 mod records;
 mod recv;
@@ -35,6 +38,7 @@ mod wire;
 
 pub use sizes::SizeOption;
 pub(crate) use {
+    budget::Budget,
     initiator::Atomic,
     regions::{Allocation, Mapping},
     reports::Count,

@@ -11,7 +11,7 @@ use crate::{
     buffer::Buffer,
     completion::{Completion, Events, Kind},
     error::{Error, ErrorKind, Result},
-    frame::{Body, Header, MIN_BODY},
+    frame::{Body, Header},
     limits::MAX_PENDING,
     operation::{Flags, Options, Posted},
     provider::contract::Slot,
@@ -183,10 +183,10 @@ impl Engine {
     pub(super) fn release_held(&mut self, slot: Slot) {
         loop {
             let session = &mut self.state.contacts[slot].session;
-            if session.held.front().is_none_or(|next| next.fenced && session.opened > 0) {
+            if session.held.get(0).is_none_or(|next| next.fenced && session.opened > 0) {
                 return;
             }
-            let held = session.held.pop_front().expect("there is a front");
+            let held = session.held.remove(0).expect("there is a front");
             session.outlet.queue(&held.header, &Body::of(&held.body));
             self.state.mark_opened(held.operation);
         }
@@ -254,7 +254,7 @@ impl Engine {
             return None;
         }
         let len = match outlet.keeps {
-            true => left.min(MIN_BODY),
+            true => left.min(outlet.piece()),
             false => left.min(self.providers.piece(outlet.link(), &operation.buffer, left)),
         };
         let header = header.dispensable(!operation.ends_unheard(offset + len));
@@ -269,6 +269,9 @@ impl Engine {
         operation.moved += len;
         if len == left && header.kind == wire::REPLY {
             state.reports.count(Events::REMOTE_READ, operation.moved);
+        }
+        if session.outlet.keeps && len < left && session.routing.rest == 0 {
+            self.seek_rails(slot);
         }
         Some(len)
     }

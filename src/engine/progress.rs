@@ -79,7 +79,7 @@ impl Engine {
         // Routing may poll, and a post has to look like one step, so only a first dial happens here.
         let session = &self.state.contacts[slot].session;
         if session.routing.changed && session.routing.is_untried() {
-            self.dial_first(slot);
+            self.dial_best(slot);
         }
         self.push(slot);
         if self.state.contacts[slot].session.needs_service() {

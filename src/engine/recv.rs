@@ -268,6 +268,7 @@ impl Engine {
                 let entry = Completion::new(Kind::Recv, 0, contact.source, 0);
                 self.explain(&Completion { error: Some(kind), ..entry })?;
             }
+            self.state.note_sought(pattern.source);
             self.state.reach(pattern.source);
         }
         Ok(found)

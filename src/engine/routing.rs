@@ -1,7 +1,11 @@
-//! Which link carries a peer's lane: dialing, moving, falling back, and giving up.
+//! Which link carries a peer's lane: choosing, moving, striping, and giving up.
 //!
 //! Events from providers only note what happened. `Engine::route` decides, once no provider is
 //! being polled.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
 
 use super::{
     contact::Tie,
@@ -10,14 +14,11 @@ use super::{
 };
 use crate::{
     address::Address,
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorKind},
     frame::{Body, Header},
-    operation::Peer,
     provider::{Link, contract::Slot},
 };
 
-/// A peer whose links keep breaking before it says a word is given up after this many.
-const SILENT_BREAKS: u8 = 32;
 /// Session numbers count up, but from anywhere after a restart, so only near ones can be compared.
 const RECENT_SESSIONS: u32 = 1024;
 
@@ -33,7 +34,7 @@ impl State {
     }
 
     #[cold]
-    fn reconsider(&mut self, slot: Slot) {
+    pub fn reconsider(&mut self, slot: Slot) {
         self.contacts[slot].session.routing.changed = true;
         self.list(slot);
     }
@@ -41,21 +42,14 @@ impl State {
     pub fn on_up(&mut self, link: Link, dialed: Option<Slot>, address: &Address) -> Slot {
         let slot = dialed.unwrap_or_else(|| self.contact(address));
         let contact = &mut self.contacts[slot];
-        let mine_prevail = self.id < contact.address.id();
+        self.census.on_up(address.id());
         let session = &mut contact.session;
         if dialed.is_none() {
             self.census.add(link);
             session.routing.ties.push(Tie { link, ..Tie::default() });
         }
-        let outlet = session.tie(session.outlet.link()).copied();
         let Some(tie) = session.tie(link) else { return slot };
-        tie.up = true;
-        // When dials cross, both lanes settle on the link that the lower id dialed. Otherwise the
-        // newer link is there for a reason.
-        let prevails = |tie: &Tie| tie.dialed == mine_prevail;
-        if outlet.is_some_and(|outlet| tie.requested || prevails(tie) || !prevails(&outlet)) {
-            session.routing.wanted = link;
-        }
+        (tie.up, tie.fresh) = (true, true);
         if !session.outlet.started() {
             session.routing.provider = link.provider();
         }
@@ -81,9 +75,17 @@ impl State {
         if tie.up {
             routing.breaks = routing.breaks.saturating_add(1);
             routing.redial = true;
-        } else if !tie.requested {
+        } else if why.kind() == ErrorKind::Busy && !tie.spare && !routing.rebuffed {
+            // The peer would rather have datagrams. If they fail, it takes this route after all.
+            (routing.rebuffed, routing.tried) = (true, routing.tried & !tie.bit());
+            return self.reconsider(slot);
+        } else if !tie.spare {
             routing.failed_dials = routing.failed_dials.saturating_add(1);
         }
+        let why = match why.kind() {
+            ErrorKind::Busy => Error::new(ErrorKind::PeerLost, why.to_string()),
+            _ => why,
+        };
         // With several routes to try, the first one's failure says the most.
         if was_outlet
             || (outlet.link().is_none() && routing.failed_dials <= 1 && !routing.doomed)
@@ -144,7 +146,7 @@ impl State {
         (session.peer_number, session.latest_peer_number) = (theirs, theirs);
         session.routing.breaks = 0;
         let tie = session.tie(link).expect("it was kept");
-        tie.heard = true;
+        let tie_was_heard = std::mem::replace(&mut tie.heard, true);
         match header.kind {
             wire::RESUME => {
                 let follow = header.flags & wire::FOLLOW != 0 && !tie.retired;
@@ -153,15 +155,18 @@ impl State {
                     session.routing.wanted = link;
                 }
             }
+            wire::SKIP => session.inlet.on_skip(link, header.first),
             wire::ACK => session.outlet.on_ack(header.first)?,
-            wire::DRAIN => session.inlet.ack_due = true,
+            wire::DRAIN => session.inlet.on_drain(header.first),
             wire::RETIRE => tie.peer_retired = true,
             _ => require(false, "an unknown frame")?,
         }
         if self.closing {
             session.inlet.take_care();
         }
-        self.reconsider(slot);
+        if header.kind != wire::SKIP || !tie_was_heard {
+            self.reconsider(slot);
+        }
         Ok(())
     }
 }
@@ -170,16 +175,13 @@ impl Engine {
     /// Acts on what has happened to the peer's links.
     #[cold]
     pub(super) fn route(&mut self, slot: Slot) {
-        let contact = &mut self.state.contacts[slot];
-        let session = &mut contact.session;
+        let session = &mut self.state.contacts[slot].session;
         session.routing.changed = false;
         if session.routing.doomed {
             return self.bury(slot);
         }
-        if !session.outlet.started() {
-            session.outlet.keeps =
-                self.providers.routes_on(session.routing.provider, &contact.address) > 1;
-        }
+        self.weigh_fresh_links(slot);
+        let session = &mut self.state.contacts[slot].session;
         // The dialer speaks first: its link may belong to a session that is not known yet.
         let may_move = session.tie(session.routing.wanted).is_some_and(|to| to.dialed || to.heard);
         if session.outlet.link().is_none() {
@@ -190,53 +192,80 @@ impl Engine {
             let wanted = session.routing.wanted;
             self.move_lane(slot, wanted);
         }
-        self.retire_spare_links(slot);
+        let rails = self.choose_rails(slot);
+        self.retire_spare_links(slot, &rails);
+    }
+
+    /// When dials cross, both lanes settle on the link that the lower id dialed.
+    fn prevails(&self, slot: Slot, tie: &Tie) -> bool {
+        tie.dialed == (self.state.id < self.state.contacts[slot].address.id())
+    }
+
+    /// Decides whether the lane moves to a link that has come up.
+    fn weigh_fresh_links(&mut self, slot: Slot) {
+        for at in 0..self.state.contacts[slot].session.routing.ties.len() {
+            let session = &mut self.state.contacts[slot].session;
+            let fresh = std::mem::take(&mut session.routing.ties[at].fresh);
+            let (tie, outlet) = (session.routing.ties[at], session.tie(session.outlet.link()));
+            let Some(&mut outlet) = outlet.filter(|_| fresh) else { continue };
+            let rail = self.providers.rail(tie.link);
+            let better = if tie.link.provider() != outlet.link.provider() {
+                tie.link.provider() < outlet.link.provider()
+            } else if rail.is_some() && rail != self.providers.rail(outlet.link) {
+                false
+            } else {
+                // Unless dials crossed, the newer link is there for a reason.
+                self.prevails(slot, &tie) || !self.prevails(slot, &outlet)
+            };
+            if better || tie.requested {
+                self.state.contacts[slot].session.routing.wanted = tie.link;
+            }
+        }
+    }
+
+    /// The links that the lane could take, best first.
+    fn usable_links(&self, slot: Slot) -> SmallVec<[Link; 4]> {
+        let ties = self.state.contacts[slot].session.routing.ties.iter().rev();
+        let mut usable: SmallVec<[_; 4]> = ties.filter(|tie| tie.up && !tie.retired).collect();
+        usable.sort_by_key(|tie| (tie.link.provider(), Reverse(self.prevails(slot, tie))));
+        usable.iter().map(|tie| tie.link).collect()
     }
 
     fn find_link(&mut self, slot: Slot) {
-        let contact = &mut self.state.contacts[slot];
-        let (routing, outlet) = (&mut contact.session.routing, &contact.session.outlet);
-        let mine_prevail = self.state.id < contact.address.id();
-        let usable = routing.ties.iter().filter(|tie| tie.up && !tie.retired);
-        if let Some(tie) = usable.max_by_key(|tie| tie.dialed == mine_prevail) {
-            let link = tie.link;
-            return self.move_lane(slot, link);
-        }
-        if !routing.redial || routing.ties.iter().any(|tie| !tie.up) {
-            return;
-        }
-        let routes = self.providers.routes(&contact.address);
-        let refused = routing.failed_dials > 0
-            && contact.trouble.as_ref().is_some_and(|why| why.kind() == ErrorKind::Access);
-        // Where frames are kept, a route that failed a moment ago gets a second chance.
-        let (tries, breaks) = if outlet.keeps { (2 * routes, SILENT_BREAKS) } else { (routes, 1) };
-        if routes == 0 {
-            let why = "no provider in use here can reach it; see TAGWIRE_PROVIDERS and TAGWIRE_IFACE on both sides";
-            contact.trouble = Some(Box::new(Error::new(ErrorKind::PeerLost, why)));
-        }
-        if refused || usize::from(routing.failed_dials) >= tries || routing.breaks >= breaks {
-            return self.bury(slot);
-        }
-        let route = usize::from(routing.next_route) % routes;
-        self.dial(slot, route, false);
-    }
-
-    /// Dials the best route, if there is one.
-    #[cold]
-    pub(super) fn dial_first(&mut self, slot: Slot) {
-        if self.providers.routes(&self.state.contacts[slot].address) > 0 {
-            self.dial(slot, 0, false);
+        match self.usable_links(slot).first() {
+            Some(&link) => self.move_lane(slot, link),
+            None => self.seek_link(slot),
         }
     }
 
-    fn dial(&mut self, slot: Slot, route: usize, requested: bool) {
-        let contact = &mut self.state.contacts[slot];
-        let link = self.providers.dial(&contact.address, route, slot);
-        self.state.census.add(link);
-        if !requested {
-            contact.session.routing.next_route = route as u8 + 1;
+    /// Has the lane stripe over one link on each of its other rails, and returns those.
+    fn choose_rails(&mut self, slot: Slot) -> SmallVec<[Link; 4]> {
+        let outlet = &self.state.contacts[slot].session.outlet;
+        let (own, mut chosen) = (outlet.link(), SmallVec::<[Link; 4]>::new());
+        if own.is_none() || !outlet.keeps {
+            return chosen;
         }
-        contact.session.routing.ties.push(Tie { link, dialed: true, requested, ..Tie::default() });
+        for link in self.usable_links(slot) {
+            let rail = self.providers.rail(link).filter(|&(of, _)| of == own.provider());
+            if rail.is_some()
+                && chosen.iter().chain([&own]).all(|&it| self.providers.rail(it) != rail)
+            {
+                chosen.push(link);
+            }
+        }
+        let session = &mut self.state.contacts[slot].session;
+        let mut ready = SmallVec::<[Link; 4]>::new();
+        let greeting = wire::header(wire::ACK, 0, 0, session.numbers());
+        for tie in &mut session.routing.ties {
+            // The peer stripes over a link only once its dialer has spoken.
+            if chosen.contains(&tie.link) && (tie.dialed || tie.heard || tie.spoken) {
+                tie.striped = true;
+                tie.spoken = tie.spoken || self.providers.send(tie.link, &greeting, &Body::of(&[]));
+                ready.push(tie.link);
+            }
+        }
+        session.outlet.set_rails(&ready);
+        chosen
     }
 
     fn move_lane(&mut self, slot: Slot, link: Link) {
@@ -252,10 +281,14 @@ impl Engine {
         // An acknowledgement may have been lost with the last link.
         session.inlet.ack_due |= session.outlet.started() || session.inlet.received() > 0;
         session.outlet.move_to(link, requested);
+        if !session.outlet.keeps && self.has_spare(slot, link.provider()) {
+            let contact = &mut self.state.contacts[slot];
+            contact.session.outlet.start_keeping(self.providers.longest(&contact.address));
+        }
     }
 
     /// A link is closed once both sides have said that they will never use it.
-    fn retire_spare_links(&mut self, slot: Slot) {
+    fn retire_spare_links(&mut self, slot: Slot, rails: &[Link]) {
         let session = &mut self.state.contacts[slot].session;
         let (outlet, wanted, numbers) =
             (session.outlet.link(), session.routing.wanted, session.numbers());
@@ -265,7 +298,12 @@ impl Engine {
         for tie in &mut session.routing.ties {
             // Here too the dialer speaks first.
             let ours = tie.up && (tie.dialed || tie.heard || tie.spoken);
-            if ours && !tie.retired && tie.link != outlet && tie.link != wanted {
+            if ours
+                && !tie.retired
+                && tie.link != outlet
+                && tie.link != wanted
+                && !rails.contains(&tie.link)
+            {
                 let header = wire::header(wire::RETIRE, 0, 0, numbers);
                 tie.retired = self.providers.send(tie.link, &header, &Body::of(&[]));
                 tie.spoken = true;
@@ -276,7 +314,7 @@ impl Engine {
     }
 
     /// Declares the peer lost, after reading what it sent on any other link.
-    fn bury(&mut self, slot: Slot) {
+    pub(super) fn bury(&mut self, slot: Slot) {
         let number = self.state.contacts[slot].session.number;
         // Bounded, since a peer that lost only one link may still be sending on another.
         for _ in 0..1024 {
@@ -300,20 +338,5 @@ impl Engine {
         // An untouched link may be the peer's next life calling.
         self.state.cut_ties(slot, |tie| tie.dialed || tie.spoken || tie.heard);
         self.state.end_session(slot, kind.unwrap_or(ErrorKind::PeerLost));
-    }
-
-    pub fn reroute(&mut self, peer: Peer, route: usize) -> Result<()> {
-        let slot = self.state.slot_of(peer)?;
-        let routes = self.providers.routes(&self.state.contacts[slot].address);
-        if route >= routes {
-            return Err(Error::invalid(format!(
-                "peer {} has {routes} routes, counted from 0",
-                peer.0
-            )));
-        }
-        self.dial(slot, route, true);
-        self.state.reach(slot);
-        self.state.stirred = true;
-        Ok(())
     }
 }

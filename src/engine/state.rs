@@ -1,6 +1,6 @@
 //! The engine's data. Each sibling module adds the methods for one part of the protocol.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 
 use super::{
@@ -63,6 +63,8 @@ pub struct State {
     pub census: Census,
     /// The slot that upkeep looks at next.
     pub swept: usize,
+    /// The peers whose messages were looked for in vain since the last tick.
+    pub sought: HashSet<Slot>,
     /// What ended sessions and earlier links carried, by provider.
     pub tallies: Vec<Tally>,
     /// Numbers operations in posting order.

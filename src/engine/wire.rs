@@ -51,10 +51,12 @@ pub const RETURN: u8 = 34;
 pub const RESUME: u8 = 128;
 /// `first` frames have arrived.
 pub const ACK: u8 = 129;
-/// Asks for an `ACK`.
+/// Asks for an `ACK` of `first` frames.
 pub const DRAIN: u8 = 130;
 /// The sender's lane will never use this link.
 pub const RETIRE: u8 = 131;
+/// The next frame on this link is number `first`. Those before it took other rails.
+pub const SKIP: u8 = 132;
 
 /// `EAGER`, `START`, `PUT_START`: completion data is present.
 pub const HAS_DATA: u8 = 1;

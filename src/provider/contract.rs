@@ -76,7 +76,7 @@ pub(crate) trait Sink {
     fn up(&mut self, link: LinkIndex, dialed: Option<Slot>, address: &Address) -> Slot;
 
     /// A dial failed, or a link ended after all that arrived on it was delivered. The index stays
-    /// reserved, and silent, until [`Transport::close`].
+    /// reserved, and silent, until [`Transport::close`]. `Busy` means that the peer had no room.
     fn down(&mut self, link: LinkIndex, slot: Slot, why: Error);
 
     /// A whole frame.
@@ -127,7 +127,17 @@ pub(crate) trait Transport {
     /// than one, the engine keeps frames until they are acknowledged, and survives a broken link.
     fn routes(&self, to: &Address) -> usize;
 
-    /// Starts a link over one of those routes. A later poll reports it up or down.
+    /// How many of those routes, the first ones, are rails: worth striping bulk data over.
+    fn rails(&self, _to: &Address) -> u8 {
+        0
+    }
+
+    /// Which of the rails to its peer a link that is up takes, whichever side dialed.
+    fn rail(&self, _link: LinkIndex) -> Option<u8> {
+        None
+    }
+
+    /// Starts a link over one of the routes. A later poll reports it up or down.
     fn dial(&mut self, to: &Address, route: usize, slot: Slot) -> LinkIndex;
 
     /// Ends a link or a dial at once, and frees its index. The peer sees the link go down.
@@ -136,7 +146,6 @@ pub(crate) trait Transport {
     fn costs(&self, link: LinkIndex) -> Costs;
 
     /// Every link takes a body this long once it has drained.
-    #[expect(dead_code)]
     fn longest(&self) -> usize {
         MIN_BODY
     }

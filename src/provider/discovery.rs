@@ -1,12 +1,12 @@
 //! Which providers can run here under the settings, and opening them.
 
-use std::{mem, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use super::{
     loopback::Loopback,
     reliable::{Carrier, Reliable, System},
     set::{Provider, Providers},
-    sockets::{self, Identity},
+    sockets::Identity,
     tcp::{Bound, Tcp},
     udp::Udp,
     verbs,
@@ -156,9 +156,7 @@ impl Request {
         });
         let udp = self.allowed(ProviderName::Udp).and_then(|()| {
             let bound = bound.as_mut().map_err(|why| why.clone())?;
-            let carrier =
-                Udp::new(mem::take(&mut bound.datagram_sockets), bound.interfaces.clone())
-                    .map_err(|cause| sockets::failure("set up a UDP socket", &cause))?;
+            let carrier = Udp::new(bound)?;
             Ok((Provider::Udp(self.make_reliable(carrier, bound, &me)?), bound.describe()))
         });
         let tcp = bound.and_then(|bound| {
@@ -256,10 +254,16 @@ pub fn providers(settings: &Settings) -> Result<Vec<ProviderInfo>> {
 #[cfg(feature = "sim")]
 impl Request {
     /// Opens `self`, and `sim` on `host`.
-    pub fn simulate(&self, host: super::sim::Host) -> Opened {
+    pub fn simulate(&self, host: super::sim::Host) -> Result<Opened> {
         let address = self.server.clone().unwrap_or_else(|| host.new_address());
-        let sim = super::sim::Sim::new(host, address.clone(), self.job_key.clone());
-        let open = vec![Provider::Loopback(Loopback::new(address.clone())), Provider::Sim(sim)];
-        Opened { address, providers: Providers::new(open), found: Vec::new() }
+        let sim = super::sim::Sim::new(host.clone(), address.clone(), self.job_key.clone());
+        let mut open = vec![Provider::Loopback(Loopback::new(address.clone())), Provider::Sim(sim)];
+        if host.has_datagrams() {
+            let me = Arc::new(Identity { address: address.clone(), job_key: self.job_key.clone() });
+            let [carrier, host] = [host.clone(), host].map(super::sim::SimCarrier);
+            let datagrams = Reliable::new(carrier, host, me, self.settings.timeout)?;
+            open.push(Provider::SimDatagrams(Box::new(datagrams)));
+        }
+        Ok(Opened { address, providers: Providers::new(open), found: Vec::new() })
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod contract;
 mod discovery;
 mod framing;
 mod loopback;
+mod numa;
 mod pool;
 mod reliable;
 mod set;

@@ -1,7 +1,7 @@
 //! An endpoint's providers, behind one enum so that the per-message calls inline.
 
 use std::{
-    fmt,
+    fmt, iter,
     os::fd::{BorrowedFd, OwnedFd},
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 #[cfg(target_os = "linux")]
 use super::shm::Shm;
 #[cfg(feature = "sim")]
-use super::sim::Sim;
+use super::sim::{Sim, SimCarrier};
 #[cfg(all(feature = "verbs", target_os = "linux"))]
 use super::verbs::{Datagrams, Verbs};
 use super::{
@@ -22,7 +22,15 @@ use super::{
     tcp::Tcp,
     udp::Udp,
 };
-use crate::{address::Address, buffer::Buffer, frame::Header, settings::ProviderName};
+use crate::{
+    address::Address,
+    buffer::Buffer,
+    frame::{Header, MIN_BODY},
+    settings::ProviderName,
+};
+
+/// Routing has a bit for each.
+const MAX_ROUTES: usize = 16;
 
 // Boxing would cost a load on every call, and an endpoint has only a few.
 #[allow(clippy::large_enum_variant)]
@@ -39,6 +47,8 @@ pub(crate) enum Provider {
     Udp(Reliable<Udp>),
     #[cfg(feature = "sim")]
     Sim(Sim),
+    #[cfg(feature = "sim")]
+    SimDatagrams(Box<Reliable<SimCarrier, SimCarrier>>),
 }
 
 macro_rules! dispatch {
@@ -55,6 +65,8 @@ macro_rules! dispatch {
             Provider::Udp($inner) => $call,
             #[cfg(feature = "sim")]
             Provider::Sim($inner) => $call,
+            #[cfg(feature = "sim")]
+            Provider::SimDatagrams($inner) => $call,
         }
     };
 }
@@ -79,6 +91,8 @@ impl Provider {
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Self::VerbsUd(_) => Class::Datagram,
             Self::Udp(_) => Class::Datagram,
+            #[cfg(feature = "sim")]
+            Self::SimDatagrams(_) => Class::Datagram,
             _ => Class::Connected,
         }
     }
@@ -95,7 +109,7 @@ impl Provider {
             Self::Tcp(_) => ProviderName::Tcp.as_str(),
             Self::Udp(_) => ProviderName::Udp.as_str(),
             #[cfg(feature = "sim")]
-            Self::Sim(_) => "sim",
+            Self::Sim(_) | Self::SimDatagrams(_) => "sim",
         }
     }
 
@@ -194,13 +208,28 @@ impl Providers {
         &mut self.open[usize::from(link.provider())]
     }
 
-    /// The routes to `to` over all providers, which number them in order.
-    pub fn routes(&self, to: &Address) -> usize {
-        self.open.iter().map(|provider| provider.routes(to)).sum()
+    /// The provider of each route to `to`. This is the order that numbers them.
+    pub fn routes(&self, to: &Address) -> impl Iterator<Item = u8> {
+        let providers = self.open.iter().zip(0..);
+        providers
+            .flat_map(|(provider, at)| iter::repeat_n(at, provider.routes(to)))
+            .take(MAX_ROUTES)
     }
 
-    pub fn routes_on(&self, provider: u8, to: &Address) -> usize {
-        self.open[usize::from(provider)].routes(to)
+    pub fn rails(&self, provider: u8, to: &Address) -> u8 {
+        dispatch!(&self.open[usize::from(provider)], p => p.rails(to))
+    }
+
+    /// The provider and the rail of a link that is up, if it is on one.
+    pub fn rail(&self, link: Link) -> Option<(u8, u8)> {
+        let rail = dispatch!(&self.open[usize::from(link.provider())], p => p.rail(link.index()));
+        rail.map(|rail| (link.provider(), rail))
+    }
+
+    /// The longest body that every link to `to` can carry.
+    pub fn longest(&self, to: &Address) -> usize {
+        let longest = |at| dispatch!(&self.open[usize::from(at)], p => p.longest());
+        self.routes(to).map(longest).min().unwrap_or(MIN_BODY)
     }
 
     pub fn dial(&mut self, to: &Address, mut route: usize, slot: Slot) -> Link {

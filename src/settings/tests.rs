@@ -35,12 +35,14 @@ fn values_are_read_as_people_type_them() {
 
 #[test]
 fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
-    let bad: [&[&str]; 9] = [
+    let bad: [&[&str]; 11] = [
         &["tpc", "shm,x", ","],
         &["10.0.0.0/33", "10.0.0", "^", "e*h", "fd00::g"],
         &["0", "9-8", "70000", "1-"],
         &["mlx5_0:1", "^rxe0"],
         &["cm"],
+        &["0.0.0.0", "node1", "10.0.0.1:0"],
+        &["-1", "many"],
         &["0", "-5", "13h", "nan", "5 parsecs"],
         &["1k", "-1g", "99999999999t", "lots"],
         &["2"],

@@ -8,17 +8,24 @@ use crate::{harness::*, traffic::Traffic};
 
 const ACTIONS: usize = 250;
 
-fn for_each_seed(mut run: impl FnMut(u64)) {
+fn for_each_seed(run: impl FnMut(u64)) {
+    for_seeds(seeds(), run);
+}
+
+fn for_seeds(count: u64, mut run: impl FnMut(u64)) {
     let first = std::env::var("SIM_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    for seed in first..first + seeds() {
+    for seed in first..first + count {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(seed)));
         assert!(outcome.is_ok(), "to repeat this run, set SIM_FIRST_SEED={seed}");
     }
 }
 
 /// Runs random traffic, calling `disturb` now and then until the last operation has ended.
-fn run(on: Fabric, seed: u64, routes: usize, mut disturb: impl FnMut(&mut Traffic)) -> Traffic {
-    let mut traffic = Traffic::new(on, seed, routes);
+fn run(on: Fabric, seed: u64, routes: usize, disturb: impl FnMut(&mut Traffic)) -> Traffic {
+    disturbed(Traffic::new(on, seed, routes), disturb)
+}
+
+fn disturbed(mut traffic: Traffic, mut disturb: impl FnMut(&mut Traffic)) -> Traffic {
     let rarity = [4, 15, 60][traffic.rng.usize(..3)];
     for step in 0..ACTIONS * 3 {
         match step.cmp(&ACTIONS) {
@@ -234,5 +241,66 @@ fn a_send_straight_after_an_abort_arrives_whichever_the_peer_hears_of_first(on: 
         a.endpoint.abort(a.peer(&b)).unwrap();
         a.send_at(&b, Level::Delivery, b"again").ok();
         b.recv(ANY, 5).holds(b"again");
+    });
+}
+
+#[apply(simulated)]
+fn lossy_datagrams_route_switches_and_rail_failures_lose_nothing(on: Fabric) {
+    let (mut lost_frames, mut datagrams) = (0, 0);
+    for_seeds(seeds() / 5, |seed| {
+        let world = on.seeded(seed);
+        world.network.set_routes(2);
+        world.network.stripe();
+        world.network.add_datagrams(10);
+        let budget = [("TAGWIRE_CONNECTIONS", ["0", "1", "2", ""][seed as usize % 4])];
+        let traffic = disturbed(Traffic::in_world(world, seed, &budget), |traffic| {
+            match traffic.rng.u8(..4) {
+                0 => lost_frames += break_a_route(traffic, 2),
+                1 => reroute(traffic, 3),
+                _ => traffic.pair()[0].endpoint.tick(),
+            }
+        });
+        datagrams += traffic.world.network.datagrams_sent();
+    });
+    assert!(
+        lost_frames as u64 > seeds() / 20 && datagrams > 20 * seeds(),
+        "{lost_frames} {datagrams}"
+    );
+}
+
+#[apply(simulated)]
+fn stripes_survive_breaks_and_route_changes(on: Fabric) {
+    for_seeds(seeds() / 3, |seed| {
+        let (world, routes) = (on.seeded(seed), 2 + seed as usize % 2);
+        world.network.set_routes(routes);
+        world.network.stripe();
+        disturbed(Traffic::in_world(world, seed, &[]), |traffic| match traffic.rng.u8(..4) {
+            0 => _ = break_a_route(traffic, routes),
+            1 => reroute(traffic, routes),
+            _ => traffic.pair()[0].endpoint.tick(),
+        });
+    });
+}
+
+/// With two datagrams in five lost, the seeds lose each of a short exchange's acknowledgements.
+#[apply(simulated)]
+fn retransmission_delivers_once_and_then_stops(on: Fabric) {
+    for_each_seed(|seed| {
+        let world = on.seeded(seed);
+        world.network.add_datagrams(40);
+        let [a, b] = [(); 2].map(|()| world.node_with(&[("TAGWIRE_CONNECTIONS", "0")], |it| it));
+        let sent = [0, 1, 2].map(|n| a.send(&b, TAG, &payload(n, 3000 * n)));
+        (0..3).for_each(|n| _ = b.recv(ANY, 6000).holds(&payload(n, 3000 * n)));
+        all_ok(&sent);
+        let surplus = b.recv(ANY, 6000);
+        // Longer than the longest pause between two tries.
+        world.until("silence", || {
+            let before = world.network.datagrams_sent();
+            world.network.pass_time(50_000);
+            (0..100).for_each(|_| world.step());
+            (world.network.datagrams_sent() == before).then_some(())
+        });
+        surplus.assert_pending();
+        assert_eq!(world.network.links(&a.host, &b.host), []);
     });
 }

@@ -65,9 +65,15 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn new(on: Fabric, seed: u64, routes: usize) -> Self {
-        let (mut rng, world) = (Rng::with_seed(!seed), on.seeded(seed));
+        let world = on.seeded(seed);
         world.network.set_routes(routes);
-        let settings = [("TAGWIRE_UNEXPECTED", if rng.bool() { "1M" } else { "" })];
+        Self::in_world(world, seed, &[])
+    }
+
+    pub fn in_world(world: Rc<World>, seed: u64, settings: &[(&str, &str)]) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let settings =
+            [settings, &[("TAGWIRE_UNEXPECTED", if rng.bool() { "1M" } else { "" })]].concat();
         let count = rng.usize(2..=4);
         let nodes: Vec<_> = (0..count).map(|_| world.node_with(&settings, |it| it)).collect();
         let mut windows = Vec::new();

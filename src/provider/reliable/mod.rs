@@ -22,13 +22,15 @@ mod witness;
 
 use std::{mem, sync::Arc, time::Duration};
 
+#[cfg(feature = "sim")]
+pub(crate) use host::Testimony;
 pub(crate) use {
     carrier::{Carrier, MIN_DATAGRAM},
-    host::Host,
+    host::{Host, Micros},
     system::System,
 };
 
-use self::{admission::Challenges, host::Micros, link::Link, links::Links};
+use self::{admission::Challenges, link::Link, links::Links};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Identity, Nonces},
@@ -101,6 +103,12 @@ impl<C: Carrier, H: Host> Reliable<C, H> {
         this.fall_asleep();
         this.take_stock();
         Ok(this)
+    }
+
+    /// Answers first contacts as `me` from now on.
+    #[cfg(feature = "sim")]
+    pub fn assume(&mut self, me: Arc<Identity>) {
+        self.me = me;
     }
 
     /// A sender's share of the carrier's buffer, in KiB.

@@ -21,7 +21,8 @@ const GROWTH: usize = 4;
 pub struct Path {
     /// 0 until the first sample.
     round_trip: u32,
-    variation: u32,
+    /// Four times the mean deviation, in units of 16.
+    variation: u16,
     window: u32,
     /// The most bytes that a packet holds.
     packet: u16,
@@ -34,7 +35,7 @@ impl Path {
     pub fn new(packet: usize) -> Self {
         Self {
             round_trip: 0,
-            variation: FIRST_ROUND_TRIP / 4,
+            variation: (FIRST_ROUND_TRIP / 16) as u16,
             window: (FIRST_WINDOW * packet) as u32,
             packet: packet as u16,
             granted: 32,
@@ -53,15 +54,16 @@ impl Path {
 
     /// How long to wait for an acknowledgement before asking for it.
     pub fn patience(&self) -> Micros {
-        Micros::from(self.round_trip + 4 * self.variation) + 2 * ACK_DELAY
+        Micros::from(self.round_trip + 16 * u32::from(self.variation)) + 2 * ACK_DELAY
     }
 
     pub fn on_sample(&mut self, sample: Micros) {
         let sample = sample.clamp(1, LONGEST_ROUND_TRIP) as u32;
         if self.round_trip == 0 {
-            (self.round_trip, self.variation) = (sample, sample / 2);
+            (self.round_trip, self.variation) = (sample, (sample / 8) as u16);
         }
-        self.variation = (3 * self.variation + self.round_trip.abs_diff(sample)) / 4;
+        let deviation = self.round_trip.abs_diff(sample) / 4;
+        self.variation = ((3 * u32::from(self.variation) + deviation) / 4) as u16;
         self.round_trip = (7 * self.round_trip + sample).div_ceil(8);
     }
 

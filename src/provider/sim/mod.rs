@@ -13,6 +13,8 @@
 //! assert_eq!(network.links(&a, &b), []);
 //! ```
 
+mod crowd;
+mod datagrams;
 mod transport;
 mod wire;
 mod world;
@@ -21,8 +23,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) use transport::Sim;
+pub use crowd::Crowd;
 use world::{Life, World};
+pub(crate) use {datagrams::SimCarrier, transport::Sim};
 
 use crate::address::Address;
 
@@ -51,6 +54,27 @@ impl Network {
     /// Sets how many independent routes join each pair of hosts. Call it before any traffic.
     pub fn set_routes(&self, routes: usize) {
         self.0.lock().routes = routes;
+    }
+
+    /// Makes the routes rails, which bulk data is striped over.
+    pub fn stripe(&self) {
+        self.0.lock().stripes = true;
+    }
+
+    /// Gives endpoints that are built later one more route, the last: the reliability layer, over
+    /// datagrams of which `percent` are lost, as many repeated, and as many overtaken.
+    pub fn add_datagrams(&self, percent: u8) {
+        self.0.lock().fault_rate = Some(percent);
+    }
+
+    /// Skips ahead in virtual time.
+    pub fn pass_time(&self, ticks: u64) {
+        self.0.lock().now += ticks;
+    }
+
+    /// How many datagrams have been sent.
+    pub fn datagrams_sent(&self) -> u64 {
+        self.0.lock().datagrams_sent
     }
 
     /// The route of each link between `a` and `b` that is working or being dialed.
@@ -91,6 +115,10 @@ impl Network {
 }
 
 impl Host {
+    pub(crate) fn has_datagrams(&self) -> bool {
+        self.network.0.lock().fault_rate.is_some()
+    }
+
     /// An address drawn from the seed, since the order of ids decides between crossing dials.
     pub(crate) fn new_address(&self) -> Address {
         let rng = &mut self.network.0.lock().rng;

@@ -58,6 +58,20 @@ impl Transport for Sim {
         self.host.network.0.lock().routes
     }
 
+    fn rails(&self, _to: &Address) -> u8 {
+        let world = self.host.network.0.lock();
+        if world.stripes { world.routes as u8 } else { 0 }
+    }
+
+    fn rail(&self, link: LinkIndex) -> Option<u8> {
+        let world = self.host.network.0.lock();
+        world.stripes.then_some(world.wires[self.locate(&world, link).0].route as u8)
+    }
+
+    fn longest(&self) -> usize {
+        self.host.network.0.lock().frame
+    }
+
     fn dial(&mut self, to: &Address, route: usize, slot: Slot) -> LinkIndex {
         link_index(self.host.network.0.lock().dial(self.host.node, to, route, slot), DIALER)
     }

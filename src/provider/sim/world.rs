@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use slab::Slab;
 
+use super::datagrams::Datagram;
 use super::wire::{ACCEPTOR, DIALER, Event, Wire};
 use crate::{
     address::Address,
@@ -25,6 +26,7 @@ pub(super) struct Node {
     /// `None` until an endpoint is built on the host.
     pub address: Option<Address>,
     pub job_key: Option<Vec<u8>>,
+    pub mail: Vec<Datagram>,
 }
 
 pub(super) struct World {
@@ -36,7 +38,11 @@ pub(super) struct World {
     pub broken: BTreeSet<[usize; 3]>,
     pub fingerprint: u64,
     /// The same on all links, as a frame kept for one route may be resent on another.
-    frame: usize,
+    pub frame: usize,
+    pub stripes: bool,
+    /// `None` if there are no datagrams.
+    pub fault_rate: Option<u8>,
+    pub datagrams_sent: u64,
 }
 
 /// Names a route between two nodes, whichever of them asks.
@@ -53,11 +59,28 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let frame = MIN_BODY + rng.usize(..=2) * rng.usize(..MIN_BODY);
         let (nodes, wires, broken) = Default::default();
-        Self { rng, now: 0, routes: 1, nodes, wires, broken, fingerprint: 0, frame }
+        Self {
+            rng,
+            now: 0,
+            routes: 1,
+            nodes,
+            wires,
+            broken,
+            fingerprint: 0,
+            frame,
+            stripes: false,
+            fault_rate: None,
+            datagrams_sent: 0,
+        }
     }
 
     pub fn add_node(&mut self) -> usize {
-        self.nodes.push(Node { life: Life::Running, address: None, job_key: None });
+        self.nodes.push(Node {
+            life: Life::Running,
+            address: None,
+            job_key: None,
+            mail: Vec::new(),
+        });
         self.nodes.len() - 1
     }
 

@@ -78,7 +78,7 @@ impl Dial {
                     // That was the peer, so its other places would say the same.
                     state @ State::Failed(Stop::Refused(Refusal::Full)) => {
                         attempt.state = state;
-                        return Some(Err(self.failure()));
+                        return Some(Err(Error::new(ErrorKind::Busy, self.failure().to_string())));
                     }
                     state => attempt.state = state,
                 }

@@ -26,6 +26,16 @@ pub(crate) struct Interface {
     pub chosen: bool,
 }
 
+impl Interface {
+    pub fn is_bridge(&self) -> bool {
+        is_bridge(&self.name)
+    }
+}
+
+fn is_bridge(name: &str) -> bool {
+    BRIDGES.iter().any(|start| name.starts_with(start))
+}
+
 #[derive(Clone)]
 pub(crate) struct Interfaces {
     /// The most useful first.
@@ -43,7 +53,7 @@ impl Interfaces {
         found.retain(|interface| !interface.is_link_local() && is_assigned(interface.ip()));
         // An address has room for only so many. One that is down may be about to come up.
         found.sort_by_key(|interface| {
-            let bridge = BRIDGES.iter().any(|start| interface.name.starts_with(start));
+            let bridge = is_bridge(&interface.name);
             let ipv6 = interface.ip().is_ipv6();
             (ipv6 && interface.is_loopback(), !interface.is_oper_up(), bridge, ipv6)
         });

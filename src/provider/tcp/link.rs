@@ -1,6 +1,10 @@
 //! One admitted connection.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use socket2::Socket;
 
@@ -15,6 +19,8 @@ use crate::{
 
 /// Enough to outweigh the two system calls that muting takes.
 const MUTE_AFTER: u32 = 32;
+/// A silent rail holds up the others, and giving it up loses nothing.
+const RAIL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
     pub slot: Slot,
@@ -35,12 +41,17 @@ pub(super) struct Link {
     hits: u32,
     /// Whether it wrote bytes that are not known to be acknowledged.
     pub unconfirmed: bool,
+    pub rail: Option<u8>,
+    /// How long the other host may leave bytes unacknowledged.
+    pub timeout: Duration,
     remote: Option<SocketAddr>,
 }
 
 impl Link {
-    pub fn new(socket: &Socket, slot: Slot, timeout: Duration) -> Self {
+    pub fn new(socket: &Socket, slot: Slot, timeout: Duration, rails: &[IpAddr]) -> Self {
         let remote = socket.peer_addr().ok().and_then(|remote| remote.as_socket());
+        let rail = remote.and_then(|remote| rails.iter().position(|&ip| ip == remote.ip()));
+        let timeout = if rail.is_some() { timeout.min(RAIL_TIMEOUT) } else { timeout };
         // Loopback has no congestion, and an algorithm that paces (BBR) only slows it. Where the
         // system forbids the choice, its own stays.
         #[cfg(target_os = "linux")]
@@ -60,6 +71,8 @@ impl Link {
             hits: 0,
             // The handshake's last message.
             unconfirmed: true,
+            rail: rail.map(|rail| rail as u8),
+            timeout,
             remote,
         }
     }
@@ -92,8 +105,9 @@ impl Link {
     }
 
     /// The end of the link in words.
-    pub fn obituary(&self, cause: &io::Error, timeout: Duration) -> Error {
+    pub fn obituary(&self, cause: &io::Error) -> Error {
         use io::ErrorKind::*;
+        let timeout = self.timeout;
         let what = match cause.kind() {
             UnexpectedEof | BrokenPipe | ConnectionReset => "closed or exited".into(),
             TimedOut | HostUnreachable | NetworkUnreachable => format!(

@@ -10,6 +10,7 @@ mod interfaces;
 mod link;
 mod outbox;
 mod polling;
+mod rails;
 #[cfg(test)]
 mod tests;
 mod watchdog;
@@ -26,7 +27,7 @@ pub(crate) use {
     interfaces::{Interfaces, any_like},
 };
 
-use self::{link::Link, outbox::Outbox};
+use self::{link::Link, outbox::Outbox, rails::Adapters};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     pool::Pool,
@@ -71,7 +72,10 @@ pub(crate) struct Tcp {
     scratch: Vec<u8>,
     pool: Pool,
     interfaces: Interfaces,
+    adapters: Adapters,
     timeout: Duration,
+    /// The least that any link has been given.
+    shortest_timeout: Duration,
     /// If not, it only listens, so that peers can tell whether this endpoint lives.
     carries: bool,
 }
@@ -101,7 +105,9 @@ impl Tcp {
             scratch: vec![0; inbox::SCRATCH],
             pool: Pool::default(),
             interfaces: bound.interfaces,
+            adapters: Adapters::default(),
             timeout: settings.timeout,
+            shortest_timeout: settings.timeout,
             carries: settings.allows(ProviderName::Tcp),
         })
     }
@@ -163,15 +169,26 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
+    // The last route is a race among all the peer's addresses.
     fn routes(&self, to: &Address) -> usize {
-        usize::from(self.carries && to.tcp_port().is_some())
+        if self.carries && to.tcp_port().is_some() { usize::from(self.rails(to)) + 1 } else { 0 }
     }
 
-    fn dial(&mut self, to: &Address, _route: usize, slot: Slot) -> LinkIndex {
+    fn rails(&self, to: &Address) -> u8 {
+        self.adapters.rails(&self.interfaces, to).len() as u8
+    }
+
+    fn rail(&self, link: LinkIndex) -> Option<u8> {
+        self.links.get(link as usize)?.as_ref()?.rail
+    }
+
+    fn dial(&mut self, to: &Address, route: usize, slot: Slot) -> LinkIndex {
         (self.idle_polls, self.direct_polls) = (0, 0);
-        let candidates =
-            self.interfaces.candidates(to, to.tcp_port()).into_iter().map(Into::into).collect();
-        self.board.dial(candidates, to, slot)
+        let mut candidates = self.interfaces.candidates(to, to.tcp_port());
+        if let Some(&rail) = self.adapters.rails(&self.interfaces, to).get(route) {
+            candidates.retain(|place| place.ip() == rail);
+        }
+        self.board.dial(candidates.into_iter().map(Into::into).collect(), to, slot)
     }
 
     fn close(&mut self, link: LinkIndex) {

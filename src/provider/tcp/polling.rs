@@ -65,7 +65,11 @@ impl Tcp {
             match event {
                 Event::Up { link: index, dialed, address } => {
                     let slot = sink.up(index, dialed, &address);
-                    let link = Link::new(self.board.socket(index), slot, self.timeout);
+                    let rails = self.adapters.rails(&self.interfaces, &address);
+                    let link = Link::new(self.board.socket(index), slot, self.timeout, &rails);
+                    if link.timeout < self.shortest_timeout {
+                        (self.shortest_timeout, self.patrol) = (link.timeout, None);
+                    }
                     self.links.resize_with(self.links.len().max(index as usize + 1), || None);
                     self.links[index as usize] = Some(link);
                     self.links_up += 1;
@@ -141,13 +145,13 @@ impl Tcp {
     #[cold]
     fn bury(&mut self, index: LinkIndex, cause: &io::Error, sink: &mut impl Sink) {
         if let Some(link) = self.retire(index) {
-            sink.down(index, link.slot, link.obituary(cause, self.timeout));
+            sink.down(index, link.slot, link.obituary(cause));
         }
     }
 
     #[inline]
     pub(super) fn start_patrol(&mut self) {
-        self.patrol.get_or_insert_with(|| Instant::now() + self.timeout / PATROLS);
+        self.patrol.get_or_insert_with(|| Instant::now() + self.shortest_timeout / PATROLS);
     }
 
     #[cold]
@@ -158,7 +162,7 @@ impl Tcp {
             if link.is_drained(socket) {
                 continue;
             }
-            if link.watchdog.barks(socket, self.timeout) {
+            if link.watchdog.barks(socket, link.timeout) {
                 self.break_link(index, io::ErrorKind::TimedOut.into());
             } else {
                 self.start_patrol();

@@ -7,7 +7,7 @@ mod port;
 
 use std::{
     fmt, io,
-    net::{IpAddr, SocketAddr, UdpSocket},
+    net::{IpAddr, SocketAddr},
     os::fd::{AsFd, BorrowedFd},
 };
 
@@ -15,8 +15,12 @@ use hashbrown::HashMap;
 use quinn_udp::RecvMeta;
 
 use self::port::Port;
-use super::{reliable::Carrier, tcp::Interfaces};
-use crate::address::Address;
+use super::{
+    reliable::Carrier,
+    sockets,
+    tcp::{Bound, Interfaces},
+};
+use crate::{address::Address, error::Result};
 
 /// The most that one system call sends, and that the kernel joins.
 const RUN: usize = 65_000;
@@ -58,8 +62,9 @@ pub(crate) struct Udp {
 }
 
 impl Udp {
-    pub fn new(sockets: Vec<UdpSocket>, interfaces: Interfaces) -> io::Result<Self> {
-        let ports = sockets.into_iter().map(Port::new).collect::<io::Result<Vec<_>>>()?;
+    pub fn new(bound: &mut Bound) -> Result<Self> {
+        let ports = bound.datagram_sockets.drain(..).map(Port::new).collect::<io::Result<Vec<_>>>();
+        let ports = ports.map_err(|cause| sockets::failure("set up a UDP socket", &cause))?;
         Ok(Self {
             capacity: ports.iter().map(|port| port.capacity).min().unwrap_or(0),
             ports,
@@ -69,7 +74,7 @@ impl Udp {
             bound_for: None,
             landing: Vec::new(),
             longest: HashMap::new(),
-            interfaces,
+            interfaces: bound.interfaces.clone(),
         })
     }
 

@@ -264,6 +264,10 @@ impl Transport for Verbs {
         COSTS
     }
 
+    fn longest(&self) -> usize {
+        packet::BODY
+    }
+
     fn piece(&mut self, _link: LinkIndex, _transfer: &Buffer, _left: usize) -> usize {
         packet::BODY
     }

@@ -52,7 +52,7 @@ impl Verbs {
 
     fn ask_switchboard(&mut self, sink: &mut impl Sink) -> bool {
         let mut events = mem::take(&mut self.events);
-        self.board.poll(&mut events);
+        self.board.poll_admitting(&mut events, |address, ahead| sink.admits(address, ahead));
         let happened = !events.is_empty();
         for event in events.drain(..) {
             match event {

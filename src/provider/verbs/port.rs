@@ -85,11 +85,8 @@ pub(super) fn find(settings: &Settings) -> Result<Vec<Port>> {
                 .into(),
         }));
     }
-    let here = numa_node();
     ports.sort_by_cached_key(|port| {
-        let node = std::fs::read_to_string(port.sysfs("numa_node")).ok();
-        let far = node.and_then(|node| node.trim().parse().ok()) != Some(here);
-        (far, port.fabric as u8, port.name())
+        (crate::provider::numa::is_far(port.sysfs("numa_node")), port.fabric as u8, port.name())
     });
     Ok(ports)
 }
@@ -103,13 +100,6 @@ pub(super) fn ready(settings: &Settings) -> Result<Vec<Port>> {
         return Err(unusable(troubles.collect::<Vec<_>>().join("; ")));
     }
     Ok(ready)
-}
-
-fn numa_node() -> u32 {
-    let mut node = 0u32;
-    // SAFETY: it writes one integer, and takes null for the others.
-    unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
-    node
 }
 
 fn net_of(interface: &Interface) -> Option<IpNet> {

@@ -20,6 +20,8 @@ pub enum Fabric {
     Shm,
     Tcp,
     Udp,
+    /// Both tcp and udp.
+    Switched,
     /// The first node has only tcp, and the others have shm too.
     Mixed,
     Sim,
@@ -66,6 +68,7 @@ impl Fabric {
             (Self::Shm, _) => "shm",
             (Self::Tcp, _) | (Self::Mixed, 0) => "tcp",
             (Self::Udp, _) => "udp",
+            (Self::Switched, _) => "tcp,udp",
             (Self::Mixed, _) => "shm,tcp",
             (Self::Sim, _) => "sim",
             (Self::Verbs | Self::Rdmacm | Self::VerbsRails, _) => "verbs",

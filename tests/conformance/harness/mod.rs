@@ -104,6 +104,14 @@ macro_rules! over_sockets {
     ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp, udp: Udp); };
 }
 
+macro_rules! over_udp {
+    ($($test:tt)*) => { instantiate!($($test)* udp: Udp); };
+}
+
+macro_rules! switching {
+    ($($test:tt)*) => { instantiate!($($test)* switched: Switched); };
+}
+
 macro_rules! simulated {
     ($($test:tt)*) => { instantiate!($($test)* sim: Sim); };
 }

@@ -1,0 +1,196 @@
+//! Two hosts, which are network namespaces, and the faults between them.
+
+use std::{
+    env, fs,
+    io::Write,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::harness::*;
+
+const LONGEST: usize = 4 << 20;
+
+fn shell(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+fn unshared(options: &[&str]) -> Command {
+    let mut command = Command::new("unshare");
+    command.args(options).arg(env::current_exe().unwrap());
+    command
+}
+
+/// The bytes that this host has sent through `device`; `None` if it has none such.
+fn sent_through(device: &str) -> Option<usize> {
+    let table = fs::read_to_string("/proc/self/net/dev").unwrap();
+    let line = table.lines().find_map(|line| line.trim().strip_prefix(&format!("{device}:")))?;
+    line.split_whitespace().nth(8)?.parse().ok()
+}
+
+/// The near host. The far one sends back every message.
+struct Near {
+    endpoint: Endpoint,
+    peer: Peer,
+    far: Child,
+}
+
+impl Near {
+    fn echo(&self, seed: usize, len: usize) {
+        let bytes = payload(seed, len);
+        send_blocking(&self.endpoint, self.peer, &bytes);
+        assert_bytes(&recv_blocking(&self.endpoint, ANY.from(self.peer), len), &bytes);
+    }
+
+    fn providers(&self) -> Vec<&str> {
+        self.endpoint.stats().iter().map(|traffic| traffic.provider).collect()
+    }
+
+    /// Drops the packets that `which` picks on their way in, at both hosts, and no others.
+    fn drop_packets(&self, which: Option<&str>) {
+        let rule = which.map_or(String::new(), |which| format!("{which} counter drop;"));
+        let rules = format!(
+            "flush ruleset; table inet faults {{ chain arrival {{ \
+             type filter hook prerouting priority 0; {rule} }}; }}"
+        );
+        shell(&format!("nft '{rules}'; nsenter -t {} -n nft '{rules}'", self.far.id()));
+    }
+}
+
+/// Joins two new hosts by the devices `rail0` and on, and runs `test` on one of them.
+fn between_hosts(
+    providers: &str,
+    rails: usize,
+    settings: &[(&str, &str)],
+    test: impl FnOnce(Near),
+) {
+    let open =
+        || builder(providers, &[settings, &[("TAGWIRE_IFACE", "rail*")]].concat()).build().unwrap();
+    role(|part: String| {
+        if part == "far" {
+            say("up");
+            eventually("the devices", || sent_through("ready"));
+            let endpoint = open();
+            say(endpoint.address());
+            let near = eventually("a message", || {
+                endpoint.wait(Some(Duration::from_millis(1)), drop);
+                endpoint.peek(ANY).unwrap()
+            });
+            let Source::Stranger(near) = near.source else { unreachable!() };
+            let near = endpoint.insert(&endpoint.address_of(near).unwrap()).unwrap();
+            loop {
+                send_blocking(&endpoint, near, &recv_blocking(&endpoint, ANY, LONGEST));
+            }
+        }
+        let far = Child::start_with(unshared(&["--net"]), "far");
+        far.hear::<String>();
+        let (pid, there) = (far.id(), format!("nsenter -t {} -n", far.id()));
+        for n in 0..rails {
+            shell(&format!(
+                "ip link add rail{n} type veth peer rail{n} netns {pid}
+                 ip address add 10.9.{n}.1/24 dev rail{n}; ip link set rail{n} up
+                 {there} ip address add 10.9.{n}.2/24 dev rail{n}; {there} ip link set rail{n} up"
+            ));
+        }
+        shell(&format!("{there} ip link add ready type veth peer unused"));
+        let endpoint = open();
+        let peer = endpoint.insert(&far.hear()).unwrap();
+        test(Near { endpoint, peer, far });
+    });
+    const OPTIONS: [&str; 2] = ["--map-root-user", "--net"];
+    let trial = Command::new("unshare")
+        .args(OPTIONS)
+        .args(["sh", "-c", "ip link && nft list ruleset"])
+        .output();
+    if trial.is_ok_and(|trial| trial.status.success()) {
+        return Child::start_with(unshared(&OPTIONS), "near").succeeds();
+    }
+    let test = thread::current().name().unwrap().to_owned();
+    let notice = format!("NOT RUN: {test} needs user namespaces, ip and nft\n");
+    assert!(env::var_os("CI").is_none(), "{notice}");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+}
+
+#[apply(over_udp)]
+fn datagrams_arrive_once_and_in_order_though_the_network_drops_some(_on: Fabric) {
+    between_hosts("udp", 1, &[], |near| {
+        for percent in [1, 10] {
+            // Else a dropped packet would be a whole run of datagrams, and most would be spared.
+            shell("ip link set rail0 gso_max_segs 1");
+            near.drop_packets(Some(&format!("meta l4proto udp numgen random mod 100 < {percent}")));
+            (0..21).for_each(|n| near.echo(n, SIZES[n % SIZES.len()]));
+            shell("nft list ruleset | grep -q 'packets [1-9]'");
+        }
+    });
+}
+
+#[apply(switching)]
+fn a_route_that_never_answers_gives_way_to_the_next(_on: Fabric) {
+    between_hosts("tcp,udp", 1, &[("TAGWIRE_CONNECTIONS", "0")], |near| {
+        near.drop_packets(Some("meta l4proto udp"));
+        near.echo(1, 100_000);
+        assert_eq!(near.providers(), ["tcp"]);
+    });
+}
+
+#[apply(switching)]
+fn datagrams_stand_in_for_connections_that_never_answer(_on: Fabric) {
+    between_hosts("tcp,udp", 1, &[], |near| {
+        near.drop_packets(Some("meta l4proto tcp"));
+        near.echo(1, 100_000);
+        assert_eq!(near.providers(), ["udp"]);
+    });
+}
+
+#[apply(over_udp)]
+fn a_firewall_and_a_silent_host_are_told_apart(_on: Fabric) {
+    between_hosts("udp", 1, &[("TAGWIRE_TIMEOUT", "2s")], |near| {
+        for (dropped, words) in
+            [("meta l4proto udp", "firewall drops"), ("iif rail0", "host has not answered")]
+        {
+            near.drop_packets(Some(dropped));
+            unsafe { near.endpoint.send(near.peer, 0, TAG, Buffer::EMPTY, Options::default()) }
+                .unwrap();
+            let why = near.endpoint.explain(&await_entry(&near.endpoint)).unwrap_err().to_string();
+            assert!(why.contains("udp peer at host 10.9.0.2 port") && why.contains(words), "{why}");
+        }
+    });
+}
+
+#[apply(switching)]
+fn rails_share_transfers_outlast_each_other_and_return(_on: Fabric) {
+    between_hosts("tcp,udp", 2, &[], |near| {
+        let shared = || {
+            eventually("both rails to carry their share", || {
+                let sent = || ["rail0", "rail1"].map(|rail| sent_through(rail).unwrap());
+                let before = sent();
+                near.echo(1, LONGEST);
+                let after = sent();
+                (0..2).all(|rail| after[rail] - before[rail] > LONGEST / 3).then_some(())
+            })
+        };
+        for rail in ["rail0", "rail1"] {
+            shared();
+            // It falls silent while transfers run.
+            thread::scope(|threads| {
+                let (endpoint, peer) = (&near.endpoint, near.peer);
+                let start = Instant::now();
+                threads.spawn(move || {
+                    for n in (0..).take_while(|_| start.elapsed() < Duration::from_secs(1)) {
+                        let bytes = payload(n, LONGEST - n);
+                        send_blocking(endpoint, peer, &bytes);
+                        assert_bytes(&recv_blocking(endpoint, ANY, LONGEST), &bytes);
+                    }
+                });
+                near.drop_packets(Some(&format!("iif {rail}")));
+            });
+            near.echo(2, LONGEST);
+            near.drop_packets(None);
+        }
+        shared();
+        shell("ip link set rail0 down");
+        near.echo(3, LONGEST);
+        assert_eq!(near.providers(), ["tcp"]);
+    });
+}
