@@ -249,7 +249,7 @@ impl Endpoint {
     /// As for [`Self::recv`].
     ///
     /// # Errors
-    /// `Invalid` for another endpoint's claim or too many segments.
+    /// `Invalid` for another endpoint's claim, and for too many segments, which discards the message.
     pub unsafe fn recv_claimed(
         &self,
         claim: Claim,

@@ -307,7 +307,8 @@ impl Engine {
         buffer: Buffer,
         options: Options,
     ) -> Result<Received> {
-        check_segments(&buffer)?;
+        // The claim is spent either way, and a synchronous sender must not wait for ever.
+        check_segments(&buffer).or_else(|error| self.discard(claim).and(Err(error)))?;
         let (label, message) = self.take_claimed(claim)?;
         let recv = self.state.recv(buffer, &options);
         Ok(self.recv_held(label, message, recv))
