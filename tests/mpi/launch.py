@@ -75,9 +75,14 @@ class Outcome:
         return sum(t.one_sided for t in self.traffic(provider))
 
 
+def cannot(reason: str) -> None:
+    """Skips a test for something that this machine lacks, which in CI is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
 def environment(variables: Variables) -> dict[str, str]:
     """The caller's environment, less whatever would steer tagwire or Open MPI."""
-    steers = ("TAGWIRE_", "OMPI_MCA_", "SLURM_", "PBS_")
+    steers = ("TAGWIRE_", "OMPI_MCA_", "FI_", "MPIR_CVAR_", "NCCL_", "SLURM_", "PBS_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
     return inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
 

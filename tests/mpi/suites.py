@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
-from launch import ROOT, run
+from launch import ROOT, UNSET, Variables, cannot, run
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tagwire-suites"
 MPI4PY = "mpi4py-3.1.4"
@@ -30,8 +30,24 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def rsmpi_examples() -> dict[str, Path]:
-    """The examples of the `mpi` crate, in the version that examples/mpi uses, by name."""
+def mpich() -> Path:
+    """The prefix of conda-forge's MPICH 5, which brings libfabric 2.x."""
+
+    def build(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            cannot("MPICH 5 and libfabric 2.x are fetched with micromamba")
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(folder / "prefix")]
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run([*create, *channel, "mpich=5.0.2", "libfabric=2.6"], deadline=900).succeeded()
+
+    return cached("mpich-5.0.2", build) / "prefix"
+
+
+def rsmpi_examples(variant: str = "", mpi: Variables = UNSET) -> dict[str, Path]:
+    """The examples of the `mpi` crate, in the version that examples/mpi uses, by name.
+
+    A variant is built with the variables that choose another MPI.
+    """
 
     def build(folder: Path) -> None:
         manifest = ROOT / "examples/mpi/Cargo.toml"
@@ -41,11 +57,11 @@ def rsmpi_examples() -> dict[str, Path]:
         shutil.copytree(source, folder, dirs_exist_ok=True)
         options = ["--examples", "--all-features", "--target-dir", str(folder / "target")]
         # The examples deny warnings, and each new compiler finds more.
-        quick = {"CARGO_PROFILE_DEV_DEBUG": "0", "RUSTFLAGS": "--cap-lints allow"}
+        quick = {"CARGO_PROFILE_DEV_DEBUG": "0", "RUSTFLAGS": "--cap-lints allow", **mpi}
         command = ["cargo", "build", "--locked", "--manifest-path", str(folder / "Cargo.toml")]
         run([*command, *options], quick | {"CARGO_INCREMENTAL": "0"}, deadline=900).succeeded()
 
-    folder = cached("mpi-0.8.2", build)
+    folder = cached(f"mpi-0.8.2{variant}", build)
     names = sorted(source.stem for source in folder.glob("examples/*.rs"))
     return {name: folder / "target/debug/examples" / name for name in names}
 

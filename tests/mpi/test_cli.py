@@ -133,7 +133,7 @@ def test_a_misspelt_setting_gets_a_warning(tagwire: Tagwire) -> None:
     assert "TAGWIRE_PROVIDER is not a setting" in outcome.succeeded().stderr
 
 
-@pytest.mark.parametrize("version", [None, "HYDRA build details:", "mpirun (Open MPI) 5.0.7"])
+@pytest.mark.parametrize("version", [None, "mpirun (Open MPI) 5.0.7"])
 def test_only_open_mpi_4_1_is_launched(
     tagwire: Tagwire, tmp_path: Path, version: str | None
 ) -> None:

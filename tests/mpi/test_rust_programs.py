@@ -1,7 +1,6 @@
 """Rust programs as real processes: the examples, each launcher, and a user's own crate."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -9,16 +8,24 @@ from pathlib import Path
 
 import pytest
 
-from launch import ON_LOOPBACK, PROVIDERS, ROOT, Outcome, Tagwire, Words, crowd, finish, run, start
+from launch import (
+    ON_LOOPBACK,
+    PROVIDERS,
+    ROOT,
+    Outcome,
+    Tagwire,
+    Words,
+    cannot,
+    crowd,
+    finish,
+    run,
+    start,
+)
 from suites import CACHE, cached
 from torch_store import serve_store
 
 Built = dict[str, Path]
 RING = "the token visited [0, 1, 2]; 3 of 3 ranks are on this host\n"
-
-
-def cannot(reason: str) -> None:
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,9 @@ pub struct Env {
     /// Print the variables for NCCL instead
     #[arg(long)]
     nccl: bool,
+    /// Print the variables for MPICH and other libfabric programs instead
+    #[arg(long, conflicts_with = "nccl")]
+    libfabric: bool,
     /// The language to print
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Sh)]
     format: Format,
@@ -46,6 +49,8 @@ impl Env {
         };
         let variables = if self.nccl {
             other_hosts::nccl(&folder)?
+        } else if self.libfabric || other_hosts::mpirun_is_mpich() {
+            other_hosts::libfabric(&folder)?
         } else {
             let library = plugin::library()?;
             let variables = environment::force(&mut CommandLine::default(), &folder)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::ompi::command_line::CommandLine;
 use crate::ompi::{cache, environment, hosts, plugin};
-use crate::settings;
+use crate::{other_hosts, settings};
 
 /// Run an MPI program over tagwire
 ///
@@ -25,6 +25,9 @@ pub struct Mpirun {
 
 impl Mpirun {
     pub fn run(self) -> Result<ExitCode> {
+        if other_hosts::mpirun_is_mpich() {
+            return other_hosts::run_mpich(self.arguments);
+        }
         let library = plugin::library()?;
         require_open_mpi()?;
         let mut line = CommandLine::parse(self.arguments);

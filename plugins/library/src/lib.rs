@@ -3,3 +3,9 @@
 /// Found through `libnccl-net-tagwire.so`.
 #[unsafe(export_name = "ncclNetPlugin_v8")]
 pub static NCCL: tagwire_nccl::Plugin = tagwire_nccl::PLUGIN;
+
+/// Found through `libtagwire-fi.so`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut tagwire_libfabric::Provider {
+    tagwire_libfabric::provider()
+}
