@@ -165,3 +165,26 @@ fn closing_does_not_wait_for_injects_to_a_peer_that_is_gone(on: Fabric) {
     a.endpoint.close();
     a.assert_no_entries();
 }
+
+#[apply(over_real_links)]
+fn a_last_message_arrives_however_the_dials_cross(on: Fabric) {
+    for round in 0..seeds() / 4 {
+        let [sender, receiver] = [(); 2].map(|()| on.builder().build().unwrap());
+        let to = sender.insert(receiver.address()).unwrap();
+        let from = receiver.insert(sender.address()).unwrap();
+        let mut rng = fastrand::Rng::with_seed(round);
+        let [early, late] = [(); 2].map(|()| std::time::Duration::from_micros(rng.u64(..300)));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(early);
+                match round % 2 {
+                    0 => sender.inject(to, 0, TAG, b"last", Options::default()).unwrap(),
+                    _ => send_blocking(&sender, to, b"last"),
+                }
+                sender.close();
+            });
+            std::thread::sleep(late);
+            assert_eq!(recv_blocking(&receiver, Filter::new(TAG).from(from), 4), b"last");
+        });
+    }
+}
