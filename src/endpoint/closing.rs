@@ -14,7 +14,7 @@ use crate::engine::Engine;
 const SIMULATED_ROUNDS: usize = 10_000;
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// What an endpoint has sent through one provider.
+/// What one provider has carried for an endpoint. All but `received` count what it sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -28,22 +28,28 @@ pub struct Traffic {
     pub one_sided: u64,
     /// The RDMA reads and writes that moved payload.
     pub rdma: u64,
+    /// Messages and one-sided operations from peers.
+    pub received: u64,
 }
 
 fn traffic(engine: &Engine) -> Vec<Traffic> {
-    let used = engine.tallies().filter(|(_, tally)| tally.messages > 0);
-    used.map(|(provider, t)| Traffic {
+    let used = engine
+        .tallies()
+        .zip(engine.received())
+        .filter(|((_, t), received)| t.messages + received > 0);
+    used.map(|((provider, t), received)| Traffic {
         provider,
         messages: t.messages,
         bytes: t.bytes,
         one_sided: t.one_sided,
         rdma: t.rdma,
+        received,
     })
     .collect()
 }
 
 impl Endpoint {
-    /// What each provider that has carried any traffic has sent for this endpoint.
+    /// What each provider that has had any traffic has carried for this endpoint.
     pub fn stats(&self) -> Vec<Traffic> {
         self.engine(|engine| traffic(engine))
     }
@@ -107,13 +113,13 @@ impl Inner {
         let carried = traffic(engine);
         Core::wake(locked, |_| true);
 
-        for Traffic { provider, messages, bytes, one_sided, rdma } in
+        for Traffic { provider, messages, bytes, one_sided, rdma, received } in
             carried.iter().filter(|_| self.prints_stats)
         {
             let name = &self.name;
             let rdma = if *rdma > 0 { format!(" rdma={rdma}") } else { String::new() };
             let line = format!(
-                "tagwire {name}: {provider} messages={messages} bytes={bytes} one_sided={one_sided}{rdma}\n"
+                "tagwire {name}: {provider} messages={messages} bytes={bytes} one_sided={one_sided}{rdma} received={received}\n"
             );
             // One write, so that ranks' lines do not mix.
             let _ = std::io::stderr().write_all(line.as_bytes());

@@ -19,7 +19,10 @@ impl State {
     #[inline(always)]
     fn on_frame(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
         match header.kind {
-            wire::EAGER => self.on_eager(slot, header, body),
+            wire::EAGER => {
+                self.count_received(link);
+                self.on_eager(slot, header, body)
+            }
             _ => self.on_other(link, slot, header, body),
         }
     }
@@ -61,6 +64,12 @@ impl State {
 
     #[inline(never)]
     fn on_other(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+        if matches!(
+            header.kind,
+            wire::START | wire::PUT | wire::PUT_START | wire::GET | wire::ATOMIC
+        ) {
+            self.count_received(link);
+        }
         match header.kind {
             wire::START => return self.on_start(slot, header, body),
             wire::DATA => return self.on_data(slot, header, body),

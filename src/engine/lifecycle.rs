@@ -95,6 +95,11 @@ impl Engine {
         tallies.into_iter().zip(0..).map(|(tally, provider)| (self.providers.name(provider), tally))
     }
 
+    /// The messages and one-sided requests that each provider has brought, in the same order.
+    pub fn received(&self) -> impl Iterator<Item = u64> {
+        self.state.received.into_iter()
+    }
+
     /// Drops every pending operation, and refuses new ones. Returns false if that was done before.
     pub fn begin_closing(&mut self) -> bool {
         let state = &mut self.state;

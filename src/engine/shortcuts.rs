@@ -161,6 +161,7 @@ impl Engine {
                 Some(label)
             },
         )?;
+        state.count_received(link);
         Some(state.entry(recv, &label))
     }
 }

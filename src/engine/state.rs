@@ -67,6 +67,8 @@ pub struct State {
     pub sought: HashSet<Slot>,
     /// What ended sessions and earlier links carried, by provider.
     pub tallies: Vec<Tally>,
+    /// The messages and one-sided requests that each provider has brought.
+    pub received: [u64; 8],
     /// Numbers operations in posting order.
     pub serial: u64,
     pub last_session: u32,
@@ -96,6 +98,11 @@ impl State {
     #[inline(always)]
     pub fn queues(&mut self, format: Format) -> &mut Queues {
         &mut self.queues[format as usize]
+    }
+
+    #[inline(always)]
+    pub fn count_received(&mut self, link: Link) {
+        self.received[usize::from(link.provider()) % self.received.len()] += 1;
     }
 
     #[inline(always)]

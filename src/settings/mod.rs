@@ -204,7 +204,7 @@ impl Settings {
             name: "TAGWIRE_STATS",
             values: "1, on, yes or true; 0, off, no or false",
             default: "0",
-            meaning: "At close, print on stderr the messages and bytes that each provider sent.",
+            meaning: "At close, print on stderr what each provider sent and received.",
             store: |to, text| parse::switch(text).map(|value| to.stats = value),
         },
         Setting {

@@ -206,3 +206,13 @@ fn stats_count_each_message_once_on_the_provider_that_carried_it(on: Fabric) {
     got.sort();
     assert_eq!(got, wanted);
 }
+
+#[apply(between_endpoints)]
+fn an_endpoint_that_only_receives_has_statistics_too(on: Fabric) {
+    let [a, b] = on.nodes();
+    for len in SIZES {
+        all_ok([&a.send(&b, TAG, &blank(len)), &b.recv(ANY, len)]);
+    }
+    let got: Vec<_> = b.endpoint.stats().iter().map(|t| (t.messages, t.received)).collect();
+    assert_eq!(got, [(0, SIZES.len() as u64)]);
+}

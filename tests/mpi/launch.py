@@ -61,7 +61,8 @@ class Outcome:
         """What each rank sent to other ranks."""
         lines = STATS_LINE.findall(self.stderr)
         every = [Traffic(int(rank), name, *map(int, counts)) for rank, name, *counts in lines]
-        return [t for t in every if t.provider != "self" and provider in (None, t.provider)]
+        sent = (t for t in every if t.messages and t.provider != "self")
+        return [t for t in sent if provider in (None, t.provider)]
 
     def assert_carried_by(self, *providers: str) -> None:
         self.succeeded()
