@@ -134,8 +134,8 @@ impl Engine {
     /// Whether all that was reported done is sure to arrive.
     pub fn owes_nothing(&mut self) -> bool {
         self.providers.flush();
-        !self.state.contacts.iter().any(|contact| contact.session.outlet.owes)
-            && self.providers.drained()
+        self.providers.drained()
+            && !self.state.contacts.iter().any(|contact| contact.session.outlet.owes)
     }
 
     /// Hangs up on every peer.

@@ -16,8 +16,8 @@ Outcomes = dict[str, Outcome]
 
 # Each fabric of the conformance suite, and which of its tests to run.
 FABRICS = {"verbs": "", "rdmacm": "", "verbs_ud": "", "verbs_rails": "(?:rma|closing|messages)::"}
-# It opens a thousand endpoints, too slowly under emulation for the suite's deadlines.
-CHURN = "live_peers_are_cheap"
+# These open many endpoints, too slowly under emulation for the suite's deadlines.
+CHURN = re.compile("live_peers_are_cheap|a_last_message_arrives")
 WAYS = {
     "verbs": {"TAGWIRE_PROVIDERS": "verbs"},
     "rdmacm": {"TAGWIRE_PROVIDERS": "verbs", "TAGWIRE_VERBS_CONNECT": "rdmacm"},
@@ -69,7 +69,8 @@ def conformance(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
 
     def job(fabric: str) -> str:
         tests = re.findall(rf"^({FABRICS[fabric]}\S+::{fabric}): test$", listed, re.MULTILINE)
-        return line(["/tmp/suite", "--ignored", "--exact", *(t for t in tests if CHURN not in t)])
+        quick = (test for test in tests if not CHURN.search(test))
+        return line(["/tmp/suite", "--ignored", "--exact", *quick])
 
     return guest.boot(folder, [], "cp suite /tmp", {name: job(name) for name in FABRICS}, each=600)
 

@@ -17,6 +17,8 @@ use crate::{
 
 pub(crate) struct Sim {
     host: Host,
+    /// A closing endpoint cannot wait for a peer that its own thread polls, so links take all.
+    closing: bool,
 }
 
 fn link_index(wire: usize, side: usize) -> LinkIndex {
@@ -30,7 +32,7 @@ impl Sim {
         assert!(node.address.is_none(), "a simulated host takes one endpoint");
         (node.address, node.job_key) = (Some(address), job_key);
         drop(world);
-        Self { host }
+        Self { host, closing: false }
     }
 
     /// The wire and the side of it that `link` names.
@@ -100,7 +102,8 @@ impl Transport for Sim {
         let wire = &mut world.wires[wire];
         assert!(body.len() <= wire.costs.frame * 2, "a body of {} bytes is too long", body.len());
         let running = world.nodes[self.host.node].life == Life::Running;
-        if !running || !wire.ends[side].up || !wire.has_room(1 - side, body.len()) {
+        if !running || !wire.ends[side].up || !(self.closing || wire.has_room(1 - side, body.len()))
+        {
             return false;
         }
         let mut bytes = Vec::new();
@@ -136,6 +139,7 @@ impl Transport for Sim {
     }
 
     fn drained(&mut self) -> bool {
+        self.closing = true;
         let world = self.host.network.0.lock();
         self.ends(&world).into_iter().all(|(wire, side)| {
             world.wires[wire].ends[1 - side].inbox.iter().all(|(due, _)| *due <= world.now)
