@@ -29,6 +29,7 @@ from ._work import Work
 Tensors = list[Tensor]
 # At exit, calls that nobody waited for get this many seconds.
 _EXIT_GRACE = 5.0
+_ABORT_RETRY = 0.05
 
 
 class Options(Protocol):
@@ -190,9 +191,13 @@ class ProcessGroupTagwire(dist.ProcessGroup):
 
     def abort(self) -> None:
         """Fails whatever is under way, and closes the endpoint."""
-        with contextlib.suppress(dist.DistBackendError):
-            for other in self._others:
-                self._group.abort(other)
+        # A queued call that starts after an abort dials afresh, and has to be aborted in its turn.
+        while True:
+            with contextlib.suppress(dist.DistBackendError):
+                for other in self._others:
+                    self._group.abort(other)
+            if self._lane.stop(_ABORT_RETRY):
+                break
         self._group.close()
         self.shutdown()
 
