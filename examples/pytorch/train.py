@@ -4,6 +4,8 @@ torchrun --nproc-per-node 2 examples/pytorch/train.py --parallel fsdp
 """
 
 import argparse
+import os
+import sys
 from pathlib import Path
 
 import torch
@@ -76,6 +78,10 @@ def main() -> None:
     text = torch.tensor(list(b" ".join(options.text.read_bytes().split())))
     train(parallelise(Transformer(), options.parallel), text, options.steps)
     dist.destroy_process_group()
+    if options.backend == "gloo":
+        # With Gloo, the process now and then aborts while the interpreter shuts down.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
