@@ -2,7 +2,6 @@
 
 mod atomics;
 mod collective;
-mod collectives;
 mod contacts;
 mod growing;
 mod join;

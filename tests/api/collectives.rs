@@ -53,6 +53,22 @@ fn counts_may_be_uneven() {
 }
 
 #[test]
+fn calls_work_in_place_or_leave_their_input() {
+    job(3, |world| {
+        let rank = world.rank();
+        let mut sum = vec![0; if rank == 1 { 2 } else { 0 }];
+        Collective::reduce_into(&world, 1, &[rank, 1], &mut sum, Reduction::Sum).run()?;
+        assert_eq!(sum, if rank == 1 { vec![3, 3] } else { vec![] });
+        let mut blocks = [rank, rank + 10, rank + 20];
+        Collective::all_to_all_in_place(&world, &mut blocks, None).run()?;
+        assert_eq!(blocks, [0, 1, 2].map(|from| from + 10 * rank));
+        Collective::reduce_scatter_in_place(&world, &mut blocks, None, Reduction::Sum).run()?;
+        assert_eq!(blocks[rank], 30 + 3 * rank);
+        Ok(())
+    });
+}
+
+#[test]
 fn arguments_that_do_not_fit_are_refused_and_harmless() {
     job(2, |world| {
         assert_eq!(kind(world.all_reduce(&mut [1.0], Reduction::BitOr)), ErrorKind::Unsupported);

@@ -97,7 +97,7 @@ impl Group {
     }
 
     /// Every rank's `value`, in rank order.
-    pub(super) fn everyones<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+    pub(in crate::group) fn everyones<T: Pod>(&self, value: T) -> Result<Vec<T>> {
         let mut values = vec![value; self.size()];
         Collective::all_gather_in_place(self, &mut values, None).run()?;
         Ok(values)

@@ -1,54 +1,14 @@
-//! A collective call on borrowed slices, and the ways to run one.
-
-use std::{fmt, marker::PhantomData, time::Duration};
+//! Each collective call, from typed slices.
 
 use bytemuck::Pod;
 
-use super::{Group, slices::element_size};
+use super::Collective;
 use crate::{
-    Buffer, Error, Payload, Reduction, Request, Result, Scope, Segment, Transfer,
+    Error, Reduction, Result, Segment,
     atomic::Element,
-    collective::{Blocks, Call, Member, Reducer},
-    dispatch::Collect,
+    collective::{Blocks, Call, Reducer},
+    group::{Group, slices::element_size},
 };
-
-/// One rank's part in a collective call, ready to [`run`](Self::run), to [`start`](Self::start) in
-/// a scope, or to become a [future](Group::collective_async).
-///
-/// [`Group`] has shorthands for the blocking calls with even counts. Where a constructor takes
-/// `counts`, they are the elements in each rank's block, and `None` means equal blocks.
-///
-/// ```
-/// use tagwire::{Collective, Reduction};
-///
-/// let world = tagwire::join()?;
-/// let counts: Vec<usize> = (1..=world.size()).collect();
-/// let mine = vec![world.rank() as u32; world.rank() + 1];
-/// let (mut all, mut gradients) = (vec![9; counts.iter().sum()], [0.5f32; 1000]);
-/// world.scope(|scope| {
-///     Collective::all_gather(&world, &mine, &mut all, Some(&counts)).start(scope)?;
-///     Collective::all_reduce(&world, &mut gradients, Reduction::Average).start(scope)?;
-///     // Compute here.
-///     Ok(())
-/// })?;
-/// assert_eq!((all[0], gradients[0]), (0, 0.5));
-/// # Ok::<(), tagwire::Error>(())
-/// ```
-///
-/// All ranks must make the same calls in the same order, in whichever form each likes. Any number
-/// may be under way; they run one after another. Every rank gets the same bits, run after run.
-///
-/// # Errors
-/// `Invalid` or `Unsupported` for arguments that do not fit, and the call then has no effect.
-/// `PeerLost`, on all the others, if a rank has died or given up. `Invalid` if ranks are seen to
-/// make different calls. After those two the outputs are unspecified, and all later collective
-/// calls on the group fail too.
-#[must_use = "it does nothing until it is run or started"]
-pub struct Collective<'a> {
-    group: &'a Group,
-    call: Result<Call>,
-    memory: PhantomData<&'a mut [u8]>,
-}
 
 fn source<T: Pod>(data: &[T]) -> Segment {
     Segment { start: data.as_ptr().cast_mut().cast(), len: size_of_val(data) }
@@ -96,135 +56,9 @@ impl Group {
     ) -> Result<Blocks> {
         if root == self.rank { self.blocks::<T>(whole, counts) } else { Ok(Blocks::NONE) }
     }
-
-    /// A collective call in place on `data` as a future, which gives `data` back. It is started
-    /// here, and goes on if the future is dropped.
-    ///
-    /// ```
-    /// # smol::block_on(async {
-    /// use tagwire::Collective;
-    ///
-    /// let world = tagwire::join()?;
-    /// let seed = vec![world.rank() as u64 + 7];
-    /// let seed = world.collective_async(seed, |world, seed| Collective::broadcast(world, 0, seed));
-    /// assert_eq!(seed.await?, [7]);
-    /// # Ok::<(), tagwire::Error>(()) }).unwrap()
-    /// ```
-    pub fn collective_async<T: Pod + Send>(
-        &self,
-        mut data: Vec<T>,
-        call: impl for<'a> FnOnce(&'a Self, &'a mut [T]) -> Collective<'a>,
-    ) -> Transfer<Vec<T>> {
-        let Collective { group, call, .. } = call(self, &mut data);
-        // SAFETY: a vector's elements stay in place, and the call has nothing else but statics.
-        unsafe { (&*(group as *const Self)).transfer(call, data) }
-    }
-
-    /// As [`collective_async`](Self::collective_async), with an input and an output.
-    ///
-    /// ```
-    /// # smol::block_on(async {
-    /// use tagwire::Collective;
-    ///
-    /// let world = tagwire::join()?;
-    /// let all = world.collective_into_async(vec![1u8], vec![0; world.size()], |world, mine, all| {
-    ///     Collective::all_gather(world, mine, all, None)
-    /// });
-    /// let (_mine, all) = all.await?;
-    /// assert!(all.iter().all(|&one| one == 1));
-    /// # Ok::<(), tagwire::Error>(()) }).unwrap()
-    /// ```
-    pub fn collective_into_async<B: Payload, T: Pod + Send>(
-        &self,
-        input: B,
-        mut output: Vec<T>,
-        call: impl for<'a> FnOnce(&'a Self, &'a [B::Element], &'a mut [T]) -> Collective<'a>,
-    ) -> Transfer<(B, Vec<T>)> {
-        let Collective { group, call, .. } = call(self, input.elements(), &mut output);
-        // SAFETY: as in `collective_async`.
-        unsafe { (&*(group as *const Self)).transfer(call, (input, output)) }
-    }
-
-    /// # Safety
-    /// The call's memory is valid for as long as `owner` is neither dropped nor used.
-    unsafe fn transfer<B: Send>(&self, call: Result<Call>, owner: B) -> Transfer<B> {
-        let collect = call.as_ref().map(|call| self.collect(call)).map_err(Error::clone);
-        // SAFETY: the caller's promise.
-        unsafe { Transfer::start(&self.dispatcher, collect, owner, |_, owner| Ok(owner)) }
-    }
-
-    #[inline]
-    fn collect<'a>(&'a self, call: &'a Call) -> Collect<'a, impl Iterator<Item = Member>> {
-        let members =
-            self.members.iter().map(|member| Member { peer: member.peer, group: member.id });
-        Collect {
-            dispatcher: &self.dispatcher,
-            driver: &self.driver,
-            rank: self.rank,
-            members,
-            call,
-        }
-    }
 }
 
 impl<'a> Collective<'a> {
-    /// Blocks until the call has ended.
-    #[inline]
-    pub fn run(self) -> Result<()> {
-        self.run_for(None)
-    }
-
-    /// As [`run`](Self::run), but gives up with `TimedOut` after `timeout`. That fails the ranks that
-    /// still needed this one, and a rank that a transfer was under way with is
-    /// [aborted](Group::abort).
-    pub fn run_within(self, timeout: Duration) -> Result<()> {
-        self.run_for(Some(timeout))
-    }
-
-    #[inline]
-    fn run_for(&self, timeout: Option<Duration>) -> Result<()> {
-        // SAFETY: the memory is borrowed for `'a`.
-        unsafe { self.group.collect(self.call.as_ref().map_err(Error::clone)?).run(timeout) }
-    }
-
-    /// Starts the call in `scope`. The progress thread carries it on while the caller computes.
-    pub fn start(self, scope: &'a Scope<'a, '_>) -> Result<Request<'a>> {
-        let (group, call) = (self.group, self.call?);
-        // SAFETY: the memory and the group are borrowed for the scope.
-        unsafe {
-            scope.start(&group.dispatcher, group.collect(&call), Buffer::EMPTY, |_, _| Ok(()))
-        }
-    }
-
-    /// A call on raw memory, whose element type need not be known until run time.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use tagwire::{Collective, Reduction, Segment, atomic::Type, collective::{Call, Reducer}};
-    ///
-    /// let world = tagwire::join()?;
-    /// let mut tensor = [0u8; 64];
-    /// let input = Segment { start: tensor.as_mut_ptr(), len: tensor.len() };
-    /// let reducer = Reducer::new(Type::Bf16, Reduction::Sum)?;
-    /// let call = Call::AllReduce { reducer, input, output: input.start };
-    /// // SAFETY: the tensor outlives the call.
-    /// unsafe { Collective::raw(&world, call) }.run_within(Duration::from_secs(60))?;
-    /// # Ok::<(), tagwire::Error>(())
-    /// ```
-    ///
-    /// # Safety
-    /// The memory is as [`Call`] describes. Until the call has ended it is valid on any thread, the
-    /// inputs are unchanged and the outputs are not otherwise used.
-    #[inline]
-    pub unsafe fn raw(group: &'a Group, call: Call) -> Self {
-        Self::new(group, || Ok(call))
-    }
-
-    #[inline]
-    fn new(group: &'a Group, call: impl FnOnce() -> Result<Call>) -> Self {
-        Self { group, call: call(), memory: PhantomData }
-    }
-
     /// Ends once every rank has made the call.
     pub fn barrier(group: &'a Group) -> Self {
         Self::new(group, || Ok(Call::Barrier))
@@ -401,11 +235,5 @@ impl<'a> Collective<'a> {
             let input = group.roots_blocks::<T>(root, source(input), counts)?;
             Ok(Call::Scatter { root, input, output: target(output) })
         })
-    }
-}
-
-impl fmt::Debug for Collective<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Collective").field(&self.call).finish()
     }
 }
