@@ -1,6 +1,6 @@
 //! Entries of the completion queue.
 
-use crate::{error::ErrorKind, operation::Peer, tag::Tag};
+use crate::{error::ErrorKind, peer::Peer, tag::Tag};
 
 /// What an entry reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -37,6 +37,7 @@ mod mac;
 mod matching;
 mod memory;
 mod operation;
+mod peer;
 mod provider;
 mod settings;
 mod tag;

@@ -1,13 +1,10 @@
 //! What an operation is told, and what posting it returns.
 
+pub use crate::peer::Peer;
 use crate::{
     completion::{Completion, Source},
     tag::{Format, Tag},
 };
-
-/// An index into the endpoint's address table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Peer(pub u32);
 
 /// Which messages a receive takes.
 ///

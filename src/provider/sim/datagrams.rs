@@ -2,7 +2,10 @@
 
 use std::os::fd::BorrowedFd;
 
-use super::{Host, world::Life};
+use super::{
+    Host,
+    world::{Datagram, Life},
+};
 use crate::{
     address::Address,
     provider::{
@@ -13,12 +16,6 @@ use crate::{
 
 const TICK: Micros = 20;
 const DELAY: u64 = 10;
-
-pub(super) struct Datagram {
-    due: u64,
-    from: usize,
-    bytes: Vec<u8>,
-}
 
 /// A host's side of the network: both the carrier, and all else that the layer needs.
 pub(crate) struct SimCarrier(pub Host);

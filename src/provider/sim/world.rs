@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use slab::Slab;
 
-use super::datagrams::Datagram;
 use super::wire::{ACCEPTOR, DIALER, Event, Wire};
 use crate::{
     address::Address,
@@ -19,6 +18,12 @@ pub(super) enum Life {
     Running,
     Frozen,
     Dead,
+}
+
+pub(super) struct Datagram {
+    pub due: u64,
+    pub from: usize,
+    pub bytes: Vec<u8>,
 }
 
 pub(super) struct Node {

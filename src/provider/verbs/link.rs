@@ -13,7 +13,7 @@ use super::{
     packet::{self, PACKET, Prefix},
     queues::QueuePair,
     rail::{Rail, Remains, SEND_DEPTH},
-    setup::Stage,
+    stage::Stage,
     sys::{self, SendWr, Sge},
 };
 use crate::{

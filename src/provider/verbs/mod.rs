@@ -15,6 +15,7 @@ mod port;
 mod queues;
 mod rail;
 mod setup;
+mod stage;
 mod sys;
 
 use std::{
@@ -32,7 +33,7 @@ use self::{
     link::{Link, Work},
     manager::Manager,
     rail::Rail,
-    setup::Stage,
+    stage::Stage,
 };
 use super::{
     contract::{

@@ -7,7 +7,8 @@ use super::{
     link::{Link, Sequel},
     packet::{self, Prefix},
     queues::{BATCH, RECEIVE},
-    setup::{Stage, lost},
+    setup::lost,
+    stage::Stage,
     sys::{self, Wc},
 };
 use crate::{

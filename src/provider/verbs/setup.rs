@@ -9,25 +9,23 @@ use std::{
     net::SocketAddr,
 };
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
 use super::{
     Verbs,
     device::failure,
     link::{FIRST_RECEIVES, Link},
-    manager::{Event, Id, Step, Ticket},
+    manager::{Event, Id, Step},
     port::ip_of,
     queues::QueuePair,
     rail::{Rail, SEND_DEPTH},
-    sys::{self, Gid},
+    stage::{Card, Stage},
+    sys,
 };
 use crate::{
     error::{Error, ErrorKind, Result},
     mac,
-    provider::{
-        contract::{LinkIndex, Remote},
-        sockets::SEND_FLAGS,
-    },
+    provider::{contract::LinkIndex, sockets::SEND_FLAGS},
 };
 
 /// A packet is sent again after 4.096 µs times two to this power, about a second, up to 7 times.
@@ -38,46 +36,6 @@ const RETRIES: u8 = 7;
 const RNR_TIMER: u8 = 12;
 /// The states through which a queue pair becomes ready to send.
 const READY: [u32; 3] = [sys::QPS_INIT, sys::QPS_RTR, sys::QPS_RTS];
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Card {
-    landmark: Remote,
-    whereabouts: Gid,
-    ticket: Ticket,
-    pair: u32,
-    sequence: u32,
-    /// The port's LID, or where librdmacm listens.
-    lid: u16,
-    /// The fabric, and whether librdmacm is in use.
-    kind: [u8; 2],
-    route: u8,
-    mtu: u8,
-    global: u8,
-    read_depth: u8,
-    /// If not empty, why the acceptor will not go on.
-    refusal: [u8; 256],
-}
-
-pub(super) enum Stage {
-    /// The socket is not admitted yet. The link is to use this rail.
-    Dialing(usize),
-    /// The peer's card has arrived this far. A dialer has sent its own.
-    Exchanging {
-        mine: Option<Box<Card>>,
-        arrived: Vec<u8>,
-    },
-    /// librdmacm is at work.
-    Joining {
-        ticket: Ticket,
-        read_depth: u8,
-    },
-    /// The first packet is awaited.
-    Greeting,
-    Up,
-    /// It was reported down.
-    Down,
-}
 
 pub(super) fn lost(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::PeerLost, why.to_string())
