@@ -69,8 +69,7 @@ def main() -> None:
     parser.add_argument("--backend", default="tagwire", help="or gloo, to compare")
     parser.add_argument("--parallel", choices=["ddp", "fsdp"], default="ddp")
     parser.add_argument("--steps", type=int, default=100)
-    licence = Path(__file__).resolve().parents[2] / "LICENSE-APACHE"
-    parser.add_argument("--text", type=Path, default=licence)
+    parser.add_argument("--text", type=Path, default=Path(__file__), help="by default, this file")
     options = parser.parse_args()
 
     dist.init_process_group(options.backend)

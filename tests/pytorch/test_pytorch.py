@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from launch import ROOT, Outcome, Words, run
+from launch import ON_LOOPBACK, ROOT, Outcome, Words, run
 
 HERE = Path(__file__).parent
 
@@ -44,7 +44,8 @@ def test_restart_timeouts_and_death() -> None:
 def test_training_follows_gloo(parallel: str) -> None:
     def losses(backend: str, *providers: str) -> list[float]:
         options: Words = ["--backend", backend, "--parallel", parallel, "--steps", 30]
-        outcome = torchrun(2, [ROOT / "examples/pytorch/train.py", *options])
+        text: Words = ["--text", ROOT / "LICENSE-APACHE"]
+        outcome = torchrun(2, [ROOT / "examples/pytorch/train.py", *options, *text])
         outcome.assert_carried_by(*providers)
         return [float(loss) for loss in re.findall(r"loss (\S+)", outcome.stdout)]
 
@@ -52,3 +53,12 @@ def test_training_follows_gloo(parallel: str) -> None:
     assert len(ours) == 30
     assert ours[-1] < 0.6 * ours[0]
     assert ours == pytest.approx(losses("gloo"), rel=1e-5)
+
+
+def test_the_package_is_an_nccl_plugin(tmp_path: Path) -> None:
+    sources, harness = ROOT / "tests/mpi/plugins", tmp_path / "nccl.so"
+    flags = ["-O2", "-shared", "-fPIC", "-pthread", f"-I{sources}"]
+    run(["cc", *flags, sources / "nccl.c", "-o", harness, "-ldl"]).succeeded()
+    variables = ON_LOOPBACK | {"TAGWIRE_PROVIDERS": "tcp", "TAGWIRE_STATS": "1"}
+    outcome = run([os.environ["TORCH_PYTHON"], HERE / "nccl.py", harness], variables).succeeded()
+    assert re.findall(r"tagwire process \d+: (\w+) messages", outcome.stderr) == ["tcp"] * 3

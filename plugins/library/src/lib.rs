@@ -1,8 +1,7 @@
 //! One library for the hosts that need nothing linked in. Each finds it under a name of its own.
 
-/// Found through `libnccl-net-tagwire.so`.
-#[unsafe(export_name = "ncclNetPlugin_v8")]
-pub static NCCL: tagwire_nccl::Plugin = tagwire_nccl::PLUGIN;
+// Found through `libnccl-net-tagwire.so`.
+use tagwire_nccl as _;
 
 /// Found through `libtagwire-fi.so`.
 #[unsafe(no_mangle)]

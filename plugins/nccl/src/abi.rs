@@ -47,20 +47,19 @@ type Close = unsafe extern "C" fn(Object) -> Status;
 /// `ncclNet_v8_t`: the table that NCCL looks up.
 #[repr(C)]
 pub struct Plugin {
-    pub(crate) name: *const c_char,
-    pub(crate) init: unsafe extern "C" fn(Option<Logger>) -> Status,
-    pub(crate) devices: unsafe extern "C" fn(*mut c_int) -> Status,
-    pub(crate) properties: unsafe extern "C" fn(c_int, *mut Properties) -> Status,
-    pub(crate) listen: unsafe extern "C" fn(c_int, *mut [u8; HANDLE_BYTES], *mut Object) -> Status,
-    pub(crate) connect:
+    pub name: *const c_char,
+    pub init: unsafe extern "C" fn(Option<Logger>) -> Status,
+    pub devices: unsafe extern "C" fn(*mut c_int) -> Status,
+    pub properties: unsafe extern "C" fn(c_int, *mut Properties) -> Status,
+    pub listen: unsafe extern "C" fn(c_int, *mut [u8; HANDLE_BYTES], *mut Object) -> Status,
+    pub connect:
         unsafe extern "C" fn(c_int, &[u8; HANDLE_BYTES], *mut Object, *mut Object) -> Status,
-    pub(crate) accept: unsafe extern "C" fn(Object, *mut Object, *mut Object) -> Status,
-    pub(crate) register: unsafe extern "C" fn(Object, *mut u8, usize, c_int, *mut Object) -> Status,
-    pub(crate) register_dma_buf: Unused,
-    pub(crate) deregister: unsafe extern "C" fn(Object, Object) -> Status,
-    pub(crate) send:
-        unsafe extern "C" fn(Object, *mut u8, c_int, c_int, Object, *mut Object) -> Status,
-    pub(crate) recv: unsafe extern "C" fn(
+    pub accept: unsafe extern "C" fn(Object, *mut Object, *mut Object) -> Status,
+    pub register: unsafe extern "C" fn(Object, *mut u8, usize, c_int, *mut Object) -> Status,
+    pub register_dma_buf: Unused,
+    pub deregister: unsafe extern "C" fn(Object, Object) -> Status,
+    pub send: unsafe extern "C" fn(Object, *mut u8, c_int, c_int, Object, *mut Object) -> Status,
+    pub recv: unsafe extern "C" fn(
         Object,
         c_int,
         *const *mut u8,
@@ -69,7 +68,7 @@ pub struct Plugin {
         *const Object,
         *mut Object,
     ) -> Status,
-    pub(crate) flush: unsafe extern "C" fn(
+    pub flush: unsafe extern "C" fn(
         Object,
         c_int,
         *const *mut u8,
@@ -77,12 +76,12 @@ pub struct Plugin {
         *const Object,
         *mut Object,
     ) -> Status,
-    pub(crate) test: unsafe extern "C" fn(Object, *mut c_int, *mut c_int) -> Status,
-    pub(crate) close_send: Close,
-    pub(crate) close_recv: Close,
-    pub(crate) close_listen: Close,
-    pub(crate) device_registration: Unused,
-    pub(crate) recv_consumed: Unused,
+    pub test: unsafe extern "C" fn(Object, *mut c_int, *mut c_int) -> Status,
+    pub close_send: Close,
+    pub close_recv: Close,
+    pub close_listen: Close,
+    pub device_registration: Unused,
+    pub recv_consumed: Unused,
 }
 
 // SAFETY: the one pointer is to a string literal.

@@ -17,15 +17,15 @@ use std::{
 use parking_lot::Mutex;
 use tagwire::{Buffer, Error, ErrorKind, Result};
 
-pub use self::abi::Plugin;
 use self::{
-    abi::{Logger, Object, Properties, Status},
+    abi::{Logger, Object, Plugin, Properties, Status},
     handle::Handle,
     network::Network,
 };
 
-/// What to export as `ncclNetPlugin_v8`.
-pub const PLUGIN: Plugin = Plugin {
+/// What NCCL looks up, in any shared library that links this crate.
+#[unsafe(export_name = "ncclNetPlugin_v8")]
+static PLUGIN: Plugin = Plugin {
     name: c"tagwire".as_ptr(),
     init,
     devices,

@@ -7,6 +7,8 @@ mod group;
 mod message;
 
 use pyo3::prelude::*;
+// This library is also the package's NCCL plug-in.
+use tagwire_nccl as _;
 
 pyo3::import_exception!(torch.distributed, DistBackendError);
 

@@ -4,15 +4,24 @@ import tagwire
 torch.distributed.init_process_group("tagwire")
 """
 
+import os
 import sys
 from datetime import timedelta
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
+from . import _native
 from ._group import ProcessGroupTagwire
 
-__all__ = ["ProcessGroupTagwire"]
+__all__ = ["ProcessGroupTagwire", "use_for_nccl"]
+
+
+def use_for_nccl() -> None:
+    """Has NCCL send through tagwire between hosts. Call it before the first NCCL group is made."""
+    os.environ["NCCL_NET_PLUGIN"] = _native.__file__
+    # Without this, NCCL passes over a plug-in that does not load in silence.
+    os.environ["NCCL_NET"] = "tagwire"
 
 
 def _create(store: Store, rank: int, size: int, timeout: timedelta) -> ProcessGroupTagwire:
