@@ -1,9 +1,10 @@
-# `make demo` and `make test` install what they need, and say so first.
+# `make demo`, `make test` and `make dist` install what they need, and say so first.
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := $(TARGET)/venv
+DIST_VENV := $(TARGET)/dist-venv
 
-.PHONY: demo test lint test-rust test-mpi test-pytorch setup-demo setup-test
+.PHONY: demo dist test lint test-rust test-mpi test-pytorch setup-demo setup-dist setup-test
 .NOTPARALLEL:
 
 demo: setup-demo
@@ -11,11 +12,16 @@ demo: setup-demo
 	cargo build --locked --release --package tagwire-mpi-examples --example halo
 	@examples/mpi/demo $(TARGET)/release/tagwire $(TARGET)/release/examples/halo
 
+dist: setup-dist $(DIST_VENV)/ready
+	scripts/dist $(DIST_VENV) $(TARGET)
+
 test: lint test-rust test-mpi test-pytorch
 
 lint: setup-test $(VENV)/ready
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	scripts/check-dependencies
+	cargo package --locked --allow-dirty --quiet --package tagwire
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -30,11 +36,13 @@ test-mpi: setup-test $(VENV)/ready
 test-pytorch: setup-test $(VENV)/ready
 	scripts/test-pytorch $(VENV) $(TARGET)
 
-setup-demo setup-test: setup-%:
+setup-demo setup-dist setup-test: setup-%:
 	@scripts/setup $*
 
 $(VENV)/ready: tests/requirements.txt | setup-test
-	@echo "Installing with pip, into $(VENV):" $$(grep -v '^#' $<)
-	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --requirement $<
+$(DIST_VENV)/ready: scripts/requirements-dist.txt | setup-dist
+$(VENV)/ready $(DIST_VENV)/ready:
+	@echo "Installing with pip, into $(@D):" $$(grep -v '^#' $<)
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	@touch $@
