@@ -3,6 +3,8 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENV := $(TARGET)/venv
 DIST_VENV := $(TARGET)/dist-venv
+# Tests use nft and depmod, which need no root but are not on a user's PATH.
+export PATH := $(PATH):/usr/sbin
 
 .PHONY: demo dist test lint test-rust test-mpi test-pytorch setup-demo setup-dist setup-test
 .NOTPARALLEL:

@@ -5,16 +5,13 @@ The namespaces have no names: they go when the processes in them do.
 """
 
 import contextlib
-import os
 import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
-from launch import UNSET, Outcome, Variables, Words, run
+from launch import UNSET, Outcome, Variables, Words, cannot, run
 
 SHARED = Path("/tmp/shared")
 ADDRESSES = {"alpha": "10.77.0.1", "beta": "10.77.0.2"}
@@ -82,8 +79,7 @@ class Cluster:
 @contextlib.contextmanager
 def boot(shared: Path, tagwire: Path, bridged: bool = False) -> Iterator[Cluster]:
     if run([*UNSHARE, "true"]).status != 0:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("two simulated hosts need the right to make namespaces: run as root")
+        cannot("two simulated hosts need the right to make namespaces: run as root")
     shutil.copy(tagwire, shared / "tagwire")
     (shared / "remote-shell").write_text(REMOTE_SHELL)
     (shared / "remote-shell").chmod(0o755)

@@ -1,10 +1,11 @@
 """Runs commands on Soft-RoCE, many for each boot of tests/rdma/vm."""
 
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from launch import ROOT, Outcome, Words, finish, start
+from launch import ROOT, Outcome, Words, cannot, finish, start
 
 DEADLINE = 900
 
@@ -20,6 +21,8 @@ def boot(
 
     A guest sees `folder`, where it starts, and `shares`. It runs `setup` first.
     """
+    if not all(map(shutil.which, ["qemu-system-x86_64", "apt-get"])):
+        cannot("Soft-RoCE needs QEMU and Debian's kernel")
     for name, command in jobs.items():
         (folder / f"{name}.sh").write_text(command)
     script = f"""
