@@ -68,3 +68,11 @@ pub use provider::{
 };
 pub use settings::{ProviderName, Setting, Settings};
 pub use tag::{Format, Tag};
+
+/// The manual's snippets, as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/atomics.md")]
+#[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/terms.md")]
+struct Manual;
