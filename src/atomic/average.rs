@@ -1,9 +1,10 @@
 //! What an average needs besides a sum.
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{
     Type,
+    convert::{convert, replace},
     long_double::{LongDouble, divide_long_double},
     simd::Simd,
 };
@@ -11,15 +12,7 @@ use super::{
 /// Divides each element of a sum, which is of a type that sums are accumulated in.
 pub(crate) fn divide(ty: Type, elements: &mut [u8], by: u32) {
     fn each<T: Pod>(elements: &mut [u8], quotient: impl Fn(T) -> T) {
-        Simd::widest().run(
-            #[inline(always)]
-            move || {
-                for element in elements.chunks_exact_mut(size_of::<T>()) {
-                    let value = quotient(pod_read_unaligned(element));
-                    element.copy_from_slice(bytes_of(&value));
-                }
-            },
-        );
+        replace(Simd::widest(), elements, quotient);
     }
     match ty {
         Type::I128 => each(elements, move |sum: i128| sum / i128::from(by)),
@@ -54,9 +47,7 @@ macro_rules! for_integer {
 
 pub(crate) fn widen_integers(ty: Type, from: &[u8], to: &mut [i128]) {
     fn each<T: Pod + Into<i128>>(from: &[u8], to: &mut [i128]) {
-        for (to, from) in to.iter_mut().zip(from.chunks_exact(size_of::<T>())) {
-            *to = pod_read_unaligned::<T>(from).into();
-        }
+        convert::<T, i128>(Simd::BASELINE, from, cast_slice_mut(to), T::into);
     }
     for_integer!(ty, each(from, to));
 }
@@ -64,9 +55,9 @@ pub(crate) fn widen_integers(ty: Type, from: &[u8], to: &mut [i128]) {
 /// An average always fits the type that it is an average of.
 pub(crate) fn narrow_integers(ty: Type, from: &[i128], to: &mut [u8]) {
     fn each<T: Pod + TryFrom<i128>>(from: &[i128], to: &mut [u8]) {
-        for (to, &from) in to.chunks_exact_mut(size_of::<T>()).zip(from) {
-            to.copy_from_slice(bytes_of(&T::try_from(from).unwrap_or(T::zeroed())));
-        }
+        convert(Simd::BASELINE, cast_slice(from), to, |sum: i128| {
+            T::try_from(sum).unwrap_or(T::zeroed())
+        });
     }
     for_integer!(ty, each(from, to));
 }

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{kernel::Arrays, simd::Simd};
+use super::{arrays::Arrays, simd::Simd};
 
 const LANES: usize = 8;
 type Halves = [u8; 2 * LANES];

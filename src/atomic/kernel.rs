@@ -4,37 +4,13 @@
 //! that do not depend on the sign or the size of an integer share a loop, to keep the code small.
 
 use super::{
-    Complex, F8E4M3, F8E5M2, Op, Type, bf16, f16,
+    Complex, F8E4M3, F8E5M2, Op, Type,
+    arrays::Arrays,
+    bf16, f16,
     long_double::LongDouble,
     number::{Condition, Number},
     simd::{self, Simd},
 };
-
-/// The arrays of `out = left op right`, none of which needs alignment.
-///
-/// They are valid when each that the operation uses has `bytes` bytes, a whole number of elements,
-/// and `out` overlaps no other, except that it may be `left` itself.
-#[derive(Clone, Copy)]
-pub(super) struct Arrays {
-    pub out: *mut u8,
-    pub left: *const u8,
-    pub right: *const u8,
-    pub compare: *const u8,
-    pub bytes: usize,
-}
-
-impl Arrays {
-    #[inline]
-    pub fn part(self, offset: usize, bytes: usize) -> Self {
-        Self {
-            out: self.out.wrapping_add(offset),
-            left: self.left.wrapping_add(offset),
-            right: self.right.wrapping_add(offset),
-            compare: self.compare.wrapping_add(offset),
-            bytes,
-        }
-    }
-}
 
 /// Small enough to stay in the first-level cache between two passes.
 const PIECE: usize = 4096;

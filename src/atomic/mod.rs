@@ -11,13 +11,16 @@
 //! # Ok::<(), tagwire::Error>(())
 //! ```
 
+mod arrays;
 mod average;
+mod convert;
 mod element;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
 mod kernel;
 mod long_double;
 mod number;
+mod op;
 mod reduce;
 mod simd;
 mod small_float;
@@ -30,7 +33,9 @@ pub(crate) use average::{divide, narrow_integers, widen_integers};
 pub use element::Element;
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+pub use op::Op;
+pub(crate) use reduce::combine_unchecked;
 pub use reduce::{combine, combine_into, narrow, widen};
 pub use small_float::{F8E4M3, F8E5M2};
-pub use table::{Op, Type, supported};
+pub use table::{Type, supported};
 pub(crate) use target::{apply, apply_shared};

@@ -1,13 +1,10 @@
 //! The arithmetic on slices, for reductions.
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    F8E4M3, F8E5M2, Op, Type, bf16, f16,
-    kernel::{self, Arrays},
-    simd::Simd,
-    small_float::SmallFloat,
-    supported,
+    F8E4M3, F8E5M2, Op, Type, arrays::Arrays, bf16, convert::convert, f16, kernel, simd::Simd,
+    small_float::SmallFloat, supported,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -45,10 +42,25 @@ fn reduce(ty: Type, op: Op, out: &mut [u8], left: Option<&[u8]>, right: &[u8]) -
     }
     let out = out.as_mut_ptr();
     let left = left.map_or(out.cast_const(), <[u8]>::as_ptr);
-    let arrays = Arrays { out, left, right: right.as_ptr(), compare: std::ptr::null(), bytes };
     // SAFETY: the lengths are checked, `out` was borrowed exclusively, and `op` does not compare.
-    unsafe { kernel::run(Simd::widest(), ty, op, arrays) };
+    unsafe { combine_unchecked(ty, op, out, left, right.as_ptr(), bytes) };
     Ok(())
+}
+
+/// # Safety
+/// [`combine`] would accept these, except that `left` may be `out`.
+#[inline(always)]
+pub(crate) unsafe fn combine_unchecked(
+    ty: Type,
+    op: Op,
+    out: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    bytes: usize,
+) {
+    let arrays = Arrays { out, left, right, compare: std::ptr::null(), bytes };
+    // SAFETY: the caller's promise.
+    unsafe { kernel::run(Simd::widest(), ty, op, arrays) };
 }
 
 /// Converts small floats, which need no alignment, to `f32`, exactly.
@@ -89,14 +101,7 @@ fn unsupported(message: String) -> Error {
 
 pub(super) fn widen_with(simd: Simd, ty: Type, from: &[u8], to: &mut [f32]) {
     fn each<T: SmallFloat>(simd: Simd, from: &[u8], to: &mut [f32]) {
-        simd.run(
-            #[inline(always)]
-            move || {
-                for (to, from) in to.iter_mut().zip(from.chunks_exact(size_of::<T>())) {
-                    *to = pod_read_unaligned::<T>(from).widen();
-                }
-            },
-        );
+        convert(simd, from, cast_slice_mut(to), T::widen);
     }
     match ty {
         Type::F8E4M3 => each::<F8E4M3>(simd, from, to),
@@ -115,14 +120,7 @@ pub(super) fn widen_with(simd: Simd, ty: Type, from: &[u8], to: &mut [f32]) {
 
 pub(super) fn narrow_with(simd: Simd, ty: Type, from: &[f32], to: &mut [u8]) {
     fn each<T: SmallFloat>(simd: Simd, from: &[f32], to: &mut [u8]) {
-        simd.run(
-            #[inline(always)]
-            move || {
-                for (to, from) in to.chunks_exact_mut(size_of::<T>()).zip(from) {
-                    to.copy_from_slice(bytes_of(&T::narrow(*from)));
-                }
-            },
-        );
+        convert(simd, cast_slice(from), to, T::narrow);
     }
     match ty {
         Type::F8E4M3 => each::<F8E4M3>(simd, from, to),

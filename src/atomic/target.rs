@@ -2,12 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{
-    Op, Type,
-    kernel::{self, Arrays},
-    simd::Simd,
-    supported,
-};
+use super::{Op, Type, arrays::Arrays, kernel, simd::Simd, supported};
 
 /// Applies `op` to `count` elements with plain loads and stores, after copying them to `old`.
 ///

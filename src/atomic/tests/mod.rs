@@ -11,7 +11,7 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 
-use super::{kernel::Arrays, long_double::Soft, number::Number, simd::Simd, *};
+use super::{arrays::Arrays, long_double::Soft, number::Number, simd::Simd, *};
 use crate::ErrorKind;
 
 const SMALL_FLOATS: [Type; 4] = [Type::F16, Type::Bf16, Type::F8E4M3, Type::F8E5M2];
