@@ -38,6 +38,7 @@ mod matching;
 mod memory;
 mod operation;
 mod peer;
+mod prefetch;
 mod provider;
 mod settings;
 mod tag;

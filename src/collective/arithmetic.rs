@@ -5,6 +5,7 @@ use std::{mem::MaybeUninit, slice};
 use crate::{
     Error, ErrorKind, Result,
     atomic::{self, Op, Type},
+    buffer::copy,
 };
 
 /// How a reduction combines the ranks' elements.
@@ -131,6 +132,18 @@ impl Reducer {
         }
     }
 
+    /// Whether `len` bytes are a whole number of elements, whose sizes are powers of two.
+    #[inline(always)]
+    pub(super) fn divides(self, len: usize) -> bool {
+        len & (self.ty.size() - 1) == 0
+    }
+
+    /// Whether partial results differ from final ones.
+    #[inline(always)]
+    fn has_to_finish(self) -> bool {
+        self.ty.is_small_float() || self.reduction == Reduction::Average
+    }
+
     /// How many times longer a partial result is than the elements.
     pub(super) fn growth(self) -> usize {
         self.partial().ty.size() / self.ty.size()
@@ -181,24 +194,15 @@ impl Reducer {
     }
 
     /// `out = left op right`, where `left` may be `out`.
-    #[inline]
+    #[inline(always)]
     unsafe fn combine(self, out: *mut u8, left: *const u8, right: *const u8, len: usize) {
-        let (ty, op, in_place) = (self.ty, self.reduction.op(), left == out);
-        // SAFETY: the caller vouches for all three.
-        unsafe {
-            let (out, right) =
-                (slice::from_raw_parts_mut(out, len), slice::from_raw_parts(right, len));
-            match in_place {
-                true => atomic::combine_into(ty, op, out, right),
-                false => atomic::combine(ty, op, out, slice::from_raw_parts(left, len), right),
-            }
-        }
-        .expect(CHECKED);
+        // SAFETY: the caller vouches for all three, and a reducer's operation is defined on its type.
+        unsafe { atomic::combine_unchecked(self.ty, self.reduction.op(), out, left, right, len) }
     }
 }
 
 impl Fold {
-    #[inline]
+    #[inline(always)]
     fn source(&self, index: u32, at: usize) -> *const u8 {
         match index == self.own_index {
             true => self.own.wrapping_add(at),
@@ -208,39 +212,59 @@ impl Fold {
         }
     }
 
+    /// Lets a pair's result replace the second vector without a tile. That can change which NaN's
+    /// payload a sum has, so no other rank may fold the same stretch.
+    pub fn by_one_rank(self) -> Self {
+        let is_ordered = matches!(self.reducer.reduction, Reduction::Min | Reduction::Max);
+        if self.count > 2 || self.source(1, 0) != self.out || is_ordered {
+            return self;
+        }
+        Self { own: self.out, own_index: 0, first: self.source(0, 0), stride: 0, ..self }
+    }
+
     /// Combines the vectors from the first to the last, so that whoever does it gets the same bits.
     ///
     /// # Safety
-    /// There are two or more. All are valid, and `out` overlaps none, unless it is `own`.
-    #[inline]
-    pub unsafe fn run(&self) {
-        let reducer = self.reducer;
-        // SAFETY: the caller's promise, and each tile is written before it is read.
+    /// There are two or more. All are valid, and `out` overlaps none, unless it is `own` or one of
+    /// the first two.
+    #[inline(always)]
+    pub unsafe fn run(self) {
+        let (left, right) = (self.source(0, 0), self.source(1, 0));
+        // SAFETY: the caller's promise.
         unsafe {
-            if reducer != reducer.partial() {
-                return self.run_widely();
-            }
-            let mut tile = Tile(MaybeUninit::uninit());
-            let overwrites_input = self.out.cast_const() == self.own && self.own_index > 0;
-            let step = if overwrites_input || self.count > 2 { TILE } else { self.len };
-            let mut at = 0;
-            while at < self.len {
-                let (out, len) = (self.out.add(at), step.min(self.len - at));
-                let total = if overwrites_input { tile.start() } else { out };
-                reducer.combine(total, self.source(0, at), self.source(1, at), len);
-                for index in 2..self.count {
-                    reducer.combine(total, total, self.source(index, at), len);
-                }
-                if overwrites_input {
-                    out.copy_from_nonoverlapping(total, len);
-                }
-                at += len;
+            if self.reducer.has_to_finish() {
+                self.run_widely();
+            } else if self.count > 2 || right == self.out {
+                self.run_in_tiles();
+            } else {
+                self.reducer.combine(self.out, left, right, self.len);
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn run_widely(&self) {
+    unsafe fn run_in_tiles(self) {
+        let mut tile = Tile(MaybeUninit::uninit());
+        let overwrites_input =
+            self.source(1, 0) == self.out || (self.own == self.out && self.own_index > 0);
+        for at in (0..self.len).step_by(TILE) {
+            // SAFETY: as for `run`, and each tile is written before it is read.
+            unsafe {
+                let (out, len) = (self.out.add(at), TILE.min(self.len - at));
+                let total = if overwrites_input { tile.start() } else { out };
+                self.reducer.combine(total, self.source(0, at), self.source(1, at), len);
+                for index in 2..self.count {
+                    self.reducer.combine(total, total, self.source(index, at), len);
+                }
+                if overwrites_input {
+                    copy(total, out, len);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn run_widely(self) {
         let (reducer, partial, growth) =
             (self.reducer, self.reducer.partial(), self.reducer.growth());
         let mut tiles = [Tile(MaybeUninit::uninit()), Tile(MaybeUninit::uninit())];

@@ -53,6 +53,7 @@ impl Blocks {
         }
     }
 
+    #[inline]
     pub(super) fn even_len(&self) -> Option<usize> {
         match self.0 {
             Shape::Even(first) => Some(first.len),
@@ -60,6 +61,7 @@ impl Blocks {
         }
     }
 
+    #[inline]
     pub(super) fn total(&self, ranks: usize) -> usize {
         match &self.0 {
             Shape::Even(first) => ranks * first.len,
@@ -67,6 +69,7 @@ impl Blocks {
         }
     }
 
+    #[inline]
     fn check(&self, ranks: usize) -> Result<()> {
         match &self.0 {
             Shape::Listed(blocks) if blocks.len() != ranks => Err(Error::invalid(format!(
@@ -182,35 +185,120 @@ impl Call {
     /// What all ranks know of the call: a digest of it, and its size in bytes.
     #[inline]
     pub(super) fn common(&self, ranks: usize) -> (u64, usize) {
-        let code =
-            |reducer: Reducer| (reducer.ty as usize) << 4 | (reducer.reduction as usize) << 9;
-        let mix = |digest: u64, value: usize| {
-            (digest.rotate_left(29) ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-        };
-        let lens = |blocks: &Blocks| {
-            (0..ranks).fold(0, |digest, rank| mix(digest, blocks.get(rank).len)) as usize
-        };
-        let (kind, detail, bytes) = match *self {
-            Self::Barrier => (0, 0, 0),
-            Self::Broadcast { root, data } => (1, root, data.len),
-            Self::Reduce { root, reducer, input, .. } => (2 | code(reducer), root, input.len),
-            Self::AllReduce { reducer, input, .. } => (3 | code(reducer), 0, input.len),
-            Self::ReduceScatter { reducer, ref input, .. } => {
-                (4 | code(reducer), lens(input), input.total(ranks))
+        let lens = |blocks: &Blocks| digest_lens((0..ranks).map(|rank| blocks.get(rank).len));
+        match *self {
+            Self::Barrier => Plain::Barrier.common(ranks),
+            Self::Broadcast { root, data } => digest(1, root, data.len),
+            Self::Reduce { root, reducer, input, .. } => digest(2 | code(reducer), root, input.len),
+            Self::AllReduce { reducer, input, output } => {
+                Plain::AllReduce { reducer, input, output }.common(ranks)
             }
-            Self::AllGather { ref output, .. } => (5, lens(output), output.total(ranks)),
-            Self::AllToAll { ref input, .. } => (6, 0, ranks * input.even_len().unwrap_or(0)),
-            Self::Gather { root, .. } => (7, root, 0),
-            Self::Scatter { root, .. } => (8, root, 0),
-        };
-        (mix(mix(mix(0, kind), detail), bytes) >> 1, bytes)
+            Self::ReduceScatter { reducer, ref input, .. } => {
+                digest(4 | code(reducer), lens(input), input.total(ranks))
+            }
+            Self::AllGather { ref output, .. } => {
+                digest(ALL_GATHER, lens(output), output.total(ranks))
+            }
+            Self::AllToAll { ref input, .. } => {
+                digest(ALL_TO_ALL, 0, ranks * input.even_len().unwrap_or(0))
+            }
+            Self::Gather { root, .. } => digest(7, root, 0),
+            Self::Scatter { root, .. } => digest(8, root, 0),
+        }
     }
+
+    /// The same call, if it is a plain one.
+    #[inline]
+    pub fn plain(&self) -> Option<Plain> {
+        let start =
+            |blocks: &Blocks, each| (blocks.even_len()? == each).then(|| blocks.get(0).start);
+        Some(match *self {
+            Self::Barrier => Plain::Barrier,
+            Self::AllReduce { reducer, input, output } => {
+                Plain::AllReduce { reducer, input, output }
+            }
+            Self::AllGather { input, ref output } => {
+                Plain::AllGather { input, output: start(output, input.len)? }
+            }
+            Self::AllToAll { ref input, ref output } => {
+                let each = input.even_len()?;
+                Plain::AllToAll { input: input.get(0).start, output: start(output, each)?, each }
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// A [`Call`] in which all ranks do the same, and whose blocks are even. It fits in registers.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "as in `Call`")]
+pub enum Plain {
+    Barrier,
+    AllReduce { reducer: Reducer, input: Segment, output: *mut u8 },
+    AllGather { input: Segment, output: *mut u8 },
+    AllToAll { input: *mut u8, output: *mut u8, each: usize },
+}
+
+impl Plain {
+    /// As [`Call::common`].
+    #[inline(always)]
+    pub(super) fn common(self, ranks: usize) -> (u64, usize) {
+        match self {
+            Self::Barrier => digest(0, 0, 0),
+            Self::AllReduce { reducer, input, .. } => digest(3 | code(reducer), 0, input.len),
+            Self::AllGather { input, .. } => {
+                digest(ALL_GATHER, digest_lens((0..ranks).map(|_| input.len)), ranks * input.len)
+            }
+            Self::AllToAll { each, .. } => digest(ALL_TO_ALL, 0, ranks * each),
+        }
+    }
+}
+
+impl From<Plain> for Call {
+    #[inline(always)]
+    fn from(plain: Plain) -> Self {
+        match plain {
+            Plain::Barrier => Self::Barrier,
+            Plain::AllReduce { reducer, input, output } => {
+                Self::AllReduce { reducer, input, output }
+            }
+            Plain::AllGather { input, output } => {
+                Self::AllGather { input, output: Blocks::even(output, input.len) }
+            }
+            Plain::AllToAll { input, output, each } => Self::AllToAll {
+                input: Blocks::even(input, each),
+                output: Blocks::even(output, each),
+            },
+        }
+    }
+}
+
+const ALL_GATHER: usize = 5;
+const ALL_TO_ALL: usize = 6;
+
+#[inline(always)]
+fn code(reducer: Reducer) -> usize {
+    (reducer.ty as usize) << 4 | (reducer.reduction as usize) << 9
+}
+
+#[inline(always)]
+fn mix(digest: u64, value: usize) -> u64 {
+    (digest.rotate_left(29) ^ value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+#[inline(always)]
+fn digest_lens(lens: impl Iterator<Item = usize>) -> usize {
+    lens.fold(0, mix) as usize
+}
+
+#[inline(always)]
+fn digest(kind: usize, detail: usize, bytes: usize) -> (u64, usize) {
+    (mix(mix(mix(0, kind), detail), bytes) >> 1, bytes)
 }
 
 #[inline]
 fn whole_elements(reducer: Reducer, len: usize) -> Result<()> {
-    // Sizes are powers of two.
-    if len & (reducer.ty.size() - 1) != 0 {
+    if !reducer.divides(len) {
         let ty = reducer.ty;
         return Err(Error::invalid(format!("{len} bytes is not a whole number of {ty:?}")));
     }

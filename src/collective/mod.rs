@@ -13,6 +13,7 @@ mod arithmetic;
 mod board;
 mod call;
 mod failure;
+mod member;
 mod plan;
 mod run;
 mod team;
@@ -21,5 +22,6 @@ mod tests;
 mod topology;
 
 pub use arithmetic::{Reducer, Reduction};
-pub use call::{Blocks, Call};
-pub use team::{Contexts, Member, Progress, Team};
+pub use call::{Blocks, Call, Plain};
+pub use member::{Contexts, Member};
+pub use team::{Progress, Team};

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, fmt};
 
 use super::{
-    Call,
+    Call, Contexts, Member, Plain,
     failure::{Cause, Failure},
     plan::Setting,
     run::{Halt, Run},
@@ -16,24 +16,8 @@ const BOARD_PRICE: usize = 32;
 /// A call saves that much again for each this many bytes.
 const BYTES_PER_CALL: usize = 16 << 10;
 
-/// One rank of a [`Team`].
-#[derive(Clone, Copy, Debug)]
-pub struct Member {
-    /// The rank, in this endpoint's table.
-    pub peer: Peer,
-    /// The peer group that it receives the team's messages in. The team uses that group's CCL tags
-    /// below 2<sup>63</sup>.
-    pub group: u32,
-}
-
-/// The contexts that a [`Team`] posts with.
-#[derive(Clone, Copy, Debug)]
-pub struct Contexts {
-    /// These entries are for [`Team::deliver`]. They come only while a call is under way.
-    pub team: u64,
-    /// These entries are to be dropped. They may come even when the team is gone.
-    pub ignored: u64,
-}
+/// How often a waiting caller looks for the others before it makes a plan.
+const LOOKS: u32 = 64;
 
 /// Where [`Team::advance`] has got to.
 #[derive(Debug)]
@@ -150,9 +134,25 @@ impl Team {
         Ok(())
     }
 
-    #[inline]
+    /// Tries to make a short call among the ranks of one host here and now, which is much faster
+    /// than [`Self::start`]. It gives the others a microsecond or so to come, unless ranks share
+    /// cores (`is_crowded`). Returns whether the call has ended, successfully.
+    ///
+    /// # Safety
+    /// As for [`Self::start`]. If it returns false, the very next use of the team is to start the
+    /// same call.
+    #[inline(always)]
+    pub unsafe fn try_now(&mut self, call: Plain, is_crowded: bool) -> bool {
+        let looks = if is_crowded { 0 } else { LOOKS };
+        // SAFETY: the caller's promise.
+        self.is_idle() && unsafe { self.run.take_shortcut(call, looks) }
+    }
+
     fn begin(&mut self, call: &Call, token: u64) {
         let run = &mut self.run;
+        if run.rejoin_plan(call) {
+            return self.current = Current::Call(token);
+        }
         let (digest, bytes) = call.common(run.topology.size());
         let board = run.board.as_ref().map(|board| (board.layout, board.turn));
         let setting = Setting { topology: &run.topology, board, confirms: run.strict };

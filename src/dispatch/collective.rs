@@ -68,10 +68,12 @@ pub(crate) struct Collect<'a, M> {
 }
 
 impl<'a, M: Iterator<Item = Member>> Collect<'a, M> {
-    /// # Safety
-    /// As for [`Operation::post`].
+    /// Locks the team and has `start` give it the call.
     #[inline]
-    unsafe fn start(self, context: u64) -> Result<MutexGuard<'a, State>> {
+    fn start<R>(
+        self,
+        start: impl FnOnce(&mut Team, &Call) -> Result<R>,
+    ) -> Result<(MutexGuard<'a, State>, R)> {
         let mut state = self.driver.state.lock();
         let team = match &mut state.team {
             Some(team) => team,
@@ -81,9 +83,8 @@ impl<'a, M: Iterator<Item = Member>> Collect<'a, M> {
                 none.insert(Team::new(endpoint, self.rank, members, Contexts { team, ignored })?)
             }
         };
-        // SAFETY: the caller's promise; and a blocked caller or the dispatcher keeps the driver.
-        unsafe { team.start(self.call, context) }?;
-        Ok(state)
+        let started = start(team, self.call)?;
+        Ok((state, started))
     }
 
     /// Blocks until the call ends. After `timeout` it gives up, which ends it promptly.
@@ -93,13 +94,19 @@ impl<'a, M: Iterator<Item = Member>> Collect<'a, M> {
     #[inline]
     pub unsafe fn run(self, timeout: Option<Duration>) -> Result<()> {
         let (dispatcher, driver, slot) = (self.dispatcher, self.driver, Slot::new());
-        // SAFETY: the caller's promise; and `slot` stays here until the call has ended.
-        let started = unsafe { self.start(context_of(&slot)) };
-        let mut state = started.inspect_err(|_| driver.nudge(dispatcher))?;
+        let is_crowded = dispatcher.parking.crowded;
+        // SAFETY: the caller's promise; and `slot` and the driver stay until the call has ended.
+        let started = self.start(|team, call| unsafe {
+            if call.plain().is_some_and(|plain| team.try_now(plain, is_crowded)) {
+                return Ok(true);
+            }
+            team.start(call, context_of(&slot)).map(|()| false)
+        });
+        let (mut state, has_ended) = started.inspect_err(|_| driver.nudge(dispatcher))?;
         state.watched = true;
         let guard = AbortOnUnwind;
         driver.advance(state, dispatcher);
-        if !slot.has_ended() {
+        if !has_ended && !slot.has_ended() {
             driver.attend(dispatcher, &slot, timeout);
         }
         mem::forget(guard);
@@ -113,8 +120,9 @@ impl<'a, M: Iterator<Item = Member>> Collect<'a, M> {
 impl<M: Iterator<Item = Member>> Operation for Collect<'_, M> {
     unsafe fn post(self, _: &Dispatcher, context: u64) -> Result<Started> {
         let (dispatcher, driver) = (self.dispatcher, self.driver);
-        // SAFETY: the caller's promise.
-        let mut state = unsafe { self.start(context) }.inspect_err(|_| driver.nudge(dispatcher))?;
+        // SAFETY: the caller's promise; and the dispatcher keeps the driver.
+        let started = self.start(|team, call| unsafe { team.start(call, context) });
+        let (mut state, ()) = started.inspect_err(|_| driver.nudge(dispatcher))?;
         state.watched = false;
         let first = !mem::replace(&mut state.listed, true);
         if first {

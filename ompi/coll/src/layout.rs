@@ -81,15 +81,25 @@ impl Layout {
     pub unsafe fn bytes(self) -> Bytes {
         // SAFETY: the caller's promise.
         unsafe {
-            let all = Payload { count: self.first.count * self.blocks, ..self.first };
-            match all.contiguous().filter(|_| self.is_even()) {
-                Some(start) => {
-                    let blocks = Blocks::even(start, self.first.size());
-                    Bytes { layout: self, blocks, copy: Vec::new() }
+            match self.dense() {
+                Some(Segment { start, len }) => {
+                    Bytes { layout: self, blocks: Blocks::even(start, len), copy: Vec::new() }
                 }
                 None => self.scattered_bytes(),
             }
         }
+    }
+
+    /// The first block, if they are even and have no gaps.
+    ///
+    /// # Safety
+    /// The layout is made of a call's arguments.
+    #[inline(always)]
+    pub unsafe fn dense(self) -> Option<Segment> {
+        let all = Payload { count: self.first.count * self.blocks, ..self.first };
+        // SAFETY: the caller's promise.
+        let (start, len) = unsafe { (all.contiguous()?, self.first.size()) };
+        self.is_even().then_some(Segment { start, len })
     }
 
     unsafe fn scattered_bytes(self) -> Bytes {

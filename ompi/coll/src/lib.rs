@@ -4,18 +4,15 @@
 //! [`reduction`] hands user-defined operations and unusual types to the component below it. All
 //! other calls never come here.
 
+mod below;
+mod counts;
 mod layout;
 mod module;
 mod movement;
 mod reduction;
 
-use std::{
-    ffi::c_int,
-    ptr,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::{ffi::c_int, ptr};
 
-use tagwire::Settings;
 use tagwire_ompi_host::{self as host, sys::*};
 
 use self::module::Module;
@@ -26,18 +23,13 @@ const PRIORITY: c_int = 45;
 /// The value to export as `mca_coll_tagwire_component`.
 pub const COMPONENT: mca_coll_base_component_t = mca_coll_base_component_t {
     collm_version: mca_base_component_t {
-        mca_close_component: Some(close),
+        mca_close_component: Some(counts::report),
         ..host::component_header("ompi", "coll", [2, 0, 0])
     },
     collm_data: host::component_data(),
     collm_init_query: Some(init),
     collm_comm_query: Some(query),
 };
-
-/// Totals of the communicators that have been freed.
-static CALLS: AtomicU64 = AtomicU64::new(0);
-static IN_SHARED_MEMORY: AtomicU64 = AtomicU64::new(0);
-static HANDED_ON: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" fn init(_progress_threads: bool, _mpi_threads: bool) -> c_int {
     OPAL_SUCCESS
@@ -62,15 +54,4 @@ unsafe extern "C" fn query(
         }
         module
     }
-}
-
-unsafe extern "C" fn close() -> c_int {
-    let [calls, shared, handed_on] =
-        [&CALLS, &IN_SHARED_MEMORY, &HANDED_ON].map(|n| n.load(Relaxed));
-    if calls + handed_on > 0 && Settings::from_env().is_ok_and(|settings| settings.prints_stats()) {
-        host::report(format_args!(
-            "collectives calls={calls} in_shared_memory={shared} handed_on={handed_on}"
-        ));
-    }
-    OPAL_SUCCESS
 }

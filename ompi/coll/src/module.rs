@@ -9,11 +9,11 @@ use std::{
 
 use tagwire::{
     Completion, ErrorKind, Result,
-    collective::{Call, Contexts, Member, Progress, Team},
+    collective::{Call, Contexts, Member, Plain, Progress, Team},
 };
 use tagwire_ompi_host::{self as host, Guarded, Handler, sys::*};
 
-use crate::reduction::Below;
+use crate::{below::Below, counts};
 
 /// Looks at shared memory between polls, and between turns for all of Open MPI's components.
 const LOOKS_PER_POLL: u32 = 16;
@@ -89,11 +89,11 @@ impl Module {
         // SAFETY: it is a module from `create`, with no call under way.
         unsafe {
             let module = &*object.cast::<Self>();
-            crate::HANDED_ON.fetch_add(module.handed_on, Relaxed);
+            counts::HANDED_ON.fetch_add(module.handed_on, Relaxed);
             if !module.driver.is_null() {
                 let driver = Box::from_raw(module.driver);
-                crate::CALLS.fetch_add(driver.calls, Relaxed);
-                crate::IN_SHARED_MEMORY.fetch_add(driver.in_shared_memory, Relaxed);
+                counts::CALLS.fetch_add(driver.calls, Relaxed);
+                counts::IN_SHARED_MEMORY.fetch_add(driver.in_shared_memory, Relaxed);
             }
         }
     }
@@ -113,7 +113,7 @@ impl Site {
     ///
     /// # Safety
     /// The call's memory is valid.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn run(self, call: &Call) -> c_int {
         // SAFETY: the caller's promise, and that made to `new`.
         match unsafe { self.driver().and_then(|driver| Driver::run(driver, call)) } {
@@ -122,6 +122,27 @@ impl Site {
                 host::report(&error);
                 if error.kind() == ErrorKind::Invalid { MPI_ERR_ARG } else { MPI_ERR_OTHER }
             }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(always)]
+    pub unsafe fn run_plain(self, call: Plain) -> c_int {
+        // SAFETY: as in `run`, which starts the same call. Between calls a team gets no entries.
+        unsafe {
+            let driver = (*self.module).driver;
+            if !driver.is_null()
+                && (*driver).team.with(
+                    #[inline(always)]
+                    move |team| team.try_now(call, opal_progress_yield_when_idle),
+                )
+            {
+                (*driver).calls += 1;
+                (*driver).in_shared_memory += 1;
+                return MPI_SUCCESS;
+            }
+            self.run(&call.into())
         }
     }
 

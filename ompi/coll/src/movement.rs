@@ -5,7 +5,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use tagwire::collective::{Blocks, Call};
+use tagwire::{
+    Segment,
+    collective::{Blocks, Call, Plain},
+};
 use tagwire_ompi_host::sys::*;
 
 use crate::{
@@ -34,6 +37,14 @@ pub fn offer(table: &mut mca_coll_base_module_t) {
 /// A rank's one block, unless it is in place.
 fn own(buffer: *const c_void, count: c_int, datatype: Datatype) -> Option<Layout> {
     (!in_place(buffer)).then(|| Layout::even(buffer, count, datatype, 1))
+}
+
+/// The first block sent and where the first is received, in the common case that needs no [`Bytes`].
+#[inline(always)]
+unsafe fn both_dense(sent: Option<Layout>, received: Layout) -> Option<(Segment, *mut u8)> {
+    // SAFETY: the layouts are made of a call's arguments.
+    let (sent, received) = unsafe { (sent?.dense()?, received.dense()?) };
+    (sent.len == received.len && sent.len > 0).then_some((sent, received.start))
 }
 
 /// Every method takes layouts made of the arguments of the site's call.
@@ -108,7 +119,7 @@ impl Site {
 
 unsafe extern "C" fn barrier(comm: Comm, table: Table) -> c_int {
     // SAFETY: these are the call's arguments.
-    unsafe { Site::new(comm, table).run(&Call::Barrier) }
+    unsafe { Site::new(comm, table).run_plain(Plain::Barrier) }
 }
 
 unsafe extern "C" fn bcast(
@@ -148,7 +159,11 @@ unsafe extern "C" fn allgather(
     unsafe {
         let site = Site::new(comm, table);
         let all = Layout::even(received, count, datatype, site.ranks);
-        site.gather(own(sent, sent_count, sent_type), all, None)
+        let own = own(sent, sent_count, sent_type);
+        if let Some((input, output)) = both_dense(own, all) {
+            return site.run_plain(Plain::AllGather { input, output });
+        }
+        site.gather(own, all, None)
     }
 }
 
@@ -263,7 +278,11 @@ unsafe extern "C" fn alltoall(
     unsafe {
         let site = Site::new(comm, table);
         let sent = (!in_place(sent)).then(|| Layout::even(sent, sent_count, sent_type, site.ranks));
-        site.all_to_all(sent, Layout::even(received, count, datatype, site.ranks))
+        let received = Layout::even(received, count, datatype, site.ranks);
+        if let Some((Segment { start: input, len: each }, output)) = both_dense(sent, received) {
+            return site.run_plain(Plain::AllToAll { input, output, each });
+        }
+        site.all_to_all(sent, received)
     }
 }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tagwire::{
     Reduction, Segment,
     atomic::Op,
-    collective::{Blocks, Call, Reducer},
+    collective::{Blocks, Call, Plain, Reducer},
 };
 use tagwire_ompi_host::{element, sys::*};
 
@@ -19,28 +19,6 @@ use crate::{layout::in_place, module::Site};
 type Comm = *mut ompi_communicator_t;
 type Datatype = *mut ompi_datatype_t;
 type Table = *mut mca_coll_base_module_t;
-
-/// What would have served these calls, had this component not.
-pub struct Below {
-    allreduce: (mca_coll_base_module_allreduce_fn_t, Table),
-    reduce: (mca_coll_base_module_reduce_fn_t, Table),
-    reduce_scatter: (mca_coll_base_module_reduce_scatter_fn_t, Table),
-    reduce_scatter_block: (mca_coll_base_module_reduce_scatter_block_fn_t, Table),
-}
-
-impl Below {
-    pub fn of(coll: &mca_coll_base_comm_coll_t) -> Self {
-        Self {
-            allreduce: (coll.coll_allreduce, coll.coll_allreduce_module),
-            reduce: (coll.coll_reduce, coll.coll_reduce_module),
-            reduce_scatter: (coll.coll_reduce_scatter, coll.coll_reduce_scatter_module),
-            reduce_scatter_block: (
-                coll.coll_reduce_scatter_block,
-                coll.coll_reduce_scatter_block_module,
-            ),
-        }
-    }
-}
 
 macro_rules! hand_on {
     ($site:ident.$call:ident($($argument:expr),*)) => {{
@@ -58,7 +36,7 @@ pub fn offer(table: &mut mca_coll_base_module_t) {
 }
 
 /// With the size of an element.
-#[inline]
+#[inline(always)]
 unsafe fn reducer(datatype: Datatype, op: *mut ompi_op_t) -> Option<(Reducer, usize)> {
     let reduction = match element::op(op)? {
         Op::Sum => Reduction::Sum,
@@ -101,7 +79,7 @@ unsafe extern "C" fn allreduce(
             return hand_on!(site.allreduce(sent, received, count, datatype, op, comm));
         };
         let input = Segment { start: source(sent, received), len: count as usize * size };
-        site.run(&Call::AllReduce { reducer, input, output: received.cast() })
+        site.run_plain(Plain::AllReduce { reducer, input, output: received.cast() })
     }
 }
 

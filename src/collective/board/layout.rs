@@ -3,14 +3,30 @@
 //! A core that reads a line tends to get it for itself, and can then write it at no cost. So where
 //! a line has one reader, the two ranks trade places, and each writes where it last read.
 
-use super::{Mark, Status};
+use std::sync::atomic::AtomicU64;
+
 use crate::Segment;
 
 pub const LINE: usize = 64;
-/// The length of a [relay](Layout::relay).
-pub const RELAY: usize = 256 << 10;
 /// A payload up to this long shares the cache line of its mark.
-const INLINE: usize = LINE - size_of::<Mark>();
+pub const INLINE: usize = LINE - size_of::<Mark>();
+
+/// Starts each slab.
+#[repr(C)]
+pub(super) struct Mark {
+    pub turn: AtomicU64,
+    /// The digest of the call.
+    pub word: AtomicU64,
+}
+
+/// What a rank seldom writes.
+#[repr(C)]
+pub(super) struct Status {
+    /// 0, or one more than the rank that it wants a message from.
+    pub request: AtomicU64,
+    /// 0, or why it will come to no more meetings.
+    pub news: AtomicU64,
+}
 
 /// Something of each rank's, at even distances.
 #[derive(Clone, Copy)]
@@ -30,15 +46,6 @@ impl Others {
     fn offset(self, by: usize) -> Self {
         Self { first: self.first.wrapping_add(by), ..self }
     }
-
-    #[inline]
-    fn swapped_if(self, swapped: bool) -> Self {
-        if swapped {
-            Self { first: self.of(1, 0).start, stride: self.stride.wrapping_neg() }
-        } else {
-            self
-        }
-    }
 }
 
 /// A cell from each rank to each.
@@ -49,10 +56,12 @@ pub struct Grid {
 }
 
 impl Grid {
+    #[inline]
     pub fn inbox(self, to: usize) -> Others {
         self.from_each.offset(to * self.per_receiver)
     }
 
+    #[inline]
     pub fn cell(self, from: usize, to: usize, len: usize) -> Segment {
         self.inbox(to).of(from, len)
     }
@@ -60,66 +69,51 @@ impl Grid {
 
 #[derive(Clone, Copy)]
 pub struct Layout {
-    start: *mut u8,
-    pub(super) ranks: usize,
+    /// For even turns and for odd ones.
+    slabs: [Others; 2],
+    /// They follow the slabs.
+    pub(super) statuses: *mut u8,
+    pub ranks: usize,
     /// The bytes that a slab holds.
     pub capacity: usize,
-    /// From one rank's slab to the next's.
-    stride: usize,
 }
 
 impl Layout {
     pub(super) fn new(start: *mut u8, ranks: usize) -> Self {
         let capacity = (256 << 10).max(ranks * 4096);
         // The odd lines keep the marks out of each other's cache sets and prefetched pairs.
-        Self { start, ranks, capacity, stride: capacity + 6 * LINE }
+        let even = Others { first: start, stride: capacity + 6 * LINE };
+        let (odd, count) = match ranks {
+            // Each of a pair is done with the other's slab when it fills its next.
+            2 => (Others { first: even.of(1, 0).start, stride: even.stride.wrapping_neg() }, 2),
+            _ => (even.offset(ranks * even.stride), 2 * ranks),
+        };
+        Self { slabs: [even, odd], statuses: even.of(count, 0).start, ranks, capacity }
     }
 
     /// The length of a board.
     pub fn len(ranks: usize) -> usize {
-        let layout = Self::new(std::ptr::null_mut(), ranks);
-        let relays = if ranks == 2 { 2 * RELAY } else { 0 };
-        layout.relays_offset() + relays
+        Self::new(std::ptr::null_mut(), ranks).statuses.addr() + ranks * size_of::<Status>()
     }
 
-    /// The slabs come first, and then the statuses.
-    fn relays_offset(self) -> usize {
-        (2 * self.ranks * self.stride + self.ranks * size_of::<Status>()).next_multiple_of(4096)
-    }
-
-    #[inline]
-    pub(super) fn statuses(self) -> *mut u8 {
-        self.start.wrapping_add(2 * self.ranks * self.stride)
-    }
-
-    /// The memory that one rank of a pair lends the other, apart from the slabs.
-    pub fn relay(self, rank: usize) -> *mut u8 {
-        self.start.wrapping_add(self.relays_offset() + rank * RELAY)
-    }
-
-    #[inline]
-    fn slabs(self, turn: u64) -> Others {
-        let half = (turn & 1) as usize * self.ranks * self.stride;
-        Others { first: self.start.wrapping_add(half), stride: self.stride }
-    }
-
-    /// A pair needs only two marks: each rank is done with the other's when it writes its next.
-    #[inline]
-    pub(super) fn marks(self, turn: u64) -> Others {
-        if self.ranks == 2 { self.slabs(0).swapped_if(turn & 1 != 0) } else { self.slabs(turn) }
+    /// Each rank's slab in `turn`. A rank of a pair may not touch its own once it has marked it.
+    #[inline(always)]
+    pub(super) fn slabs(&self, turn: u64) -> Others {
+        self.slabs[(turn & 1) as usize]
     }
 
     /// Each rank's payload in `turn`, when none is longer than `len`.
-    #[inline]
-    pub fn payloads(self, turn: u64, len: usize) -> Others {
-        if len <= INLINE {
-            return self.marks(turn).offset(size_of::<Mark>());
-        }
-        self.slabs(turn).offset(2 * LINE).swapped_if(self.ranks == 2 && turn & 2 != 0)
+    #[inline(always)]
+    pub fn payloads(&self, turn: u64, len: usize) -> Others {
+        self.slabs(turn).offset(if len <= INLINE { size_of::<Mark>() } else { 2 * LINE })
     }
 
-    /// The slabs of `turn`, as cells of `each` bytes.
-    pub fn grid(self, turn: u64, each: usize) -> Grid {
+    /// The slabs of `turn`, as cells of `each` bytes. A pair has no cells from a rank to itself.
+    #[inline(always)]
+    pub fn grid(&self, turn: u64, each: usize) -> Grid {
+        if self.ranks == 2 {
+            return Grid { from_each: self.payloads(turn, each), per_receiver: 0 };
+        }
         if each < LINE {
             return Grid { from_each: self.payloads(turn, self.ranks * each), per_receiver: each };
         }
@@ -128,5 +122,10 @@ impl Layout {
             0 => Grid { from_each: slabs, per_receiver: each },
             _ => Grid { from_each: Others { stride: each, ..slabs }, per_receiver: slabs.stride },
         }
+    }
+
+    /// The most that a cell of a [grid](Self::grid) holds.
+    pub fn cell_capacity(&self) -> usize {
+        if self.ranks == 2 { self.capacity } else { self.capacity / self.ranks / LINE * LINE }
     }
 }

@@ -2,16 +2,17 @@
 //!
 //! Each rank has two slabs, which it fills in turn. A *meeting* is over when every rank has marked
 //! its slab with the turn. Whoever has come through one knows that all are done with the turn
-//! before, so the other slab is free to fill.
+//! before, so the other slab is free to fill. A pair has one slab each, and trades them.
 
 mod layout;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, AtomicUsize, Ordering::*, fence},
+    atomic::{AtomicUsize, Ordering::*, fence},
 };
 
-pub(super) use self::layout::{Grid, LINE, Layout, Others, RELAY};
+pub(super) use self::layout::{Grid, INLINE, LINE, Layout, Others};
+use self::layout::{Mark, Status};
 use crate::engine::Mapping;
 
 /// Bounds the memory of a process that has very many busy teams. The rest use messages.
@@ -19,27 +20,10 @@ const MOST_BOARDS: usize = 128;
 
 static BOARDS: AtomicUsize = AtomicUsize::new(0);
 
-/// Starts each slab.
-#[repr(C)]
-struct Mark {
-    turn: AtomicU64,
-    /// The digest of the call.
-    word: AtomicU64,
-}
-
-/// What a rank seldom writes.
-#[repr(C)]
-struct Status {
-    /// 0, or one more than the rank that it wants a message from.
-    request: AtomicU64,
-    /// 0, or why it will come to no more meetings.
-    news: AtomicU64,
-}
-
 pub(super) struct Board {
     _mapping: Arc<Mapping>,
     pub layout: Layout,
-    me: usize,
+    pub me: usize,
     /// The latest meeting that this rank has come to.
     pub turn: u64,
     /// The ranks below this one have come to it too.
@@ -67,13 +51,13 @@ impl Board {
     #[inline]
     fn mark(&self, turn: u64, rank: usize) -> &Mark {
         // SAFETY: every slab lies in the mapping, is aligned, and starts with a mark.
-        unsafe { &*self.layout.marks(turn).of(rank, 0).start.cast() }
+        unsafe { &*self.layout.slabs(turn).of(rank, 0).start.cast() }
     }
 
     #[inline]
     fn statuses(&self) -> &[Status] {
         // SAFETY: they lie in the mapping, and are all atomics.
-        unsafe { std::slice::from_raw_parts(self.layout.statuses().cast(), self.layout.ranks) }
+        unsafe { std::slice::from_raw_parts(self.layout.statuses.cast(), self.layout.ranks) }
     }
 
     /// Comes to the next meeting.
@@ -107,6 +91,27 @@ impl Board {
         Meeting::Over
     }
 
+    /// Whether all come with this `word` within `looks` looks. If not, [`Self::look`] says why.
+    #[inline(always)]
+    pub fn watch(&self, word: u64, mut looks: u32) -> bool {
+        let (turn, slabs) = (self.turn, self.layout.slabs(self.turn));
+        for rank in (0..self.layout.ranks).filter(|&rank| rank != self.me) {
+            // SAFETY: as in `mark`.
+            let mark = unsafe { &*slabs.of(rank, 0).start.cast::<Mark>() };
+            while mark.turn.load(Acquire) < turn {
+                if looks == 0 {
+                    return false;
+                }
+                looks -= 1;
+                std::hint::spin_loop();
+            }
+            if mark.word.load(Relaxed) != word {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Tells the others why this rank will come to no more meetings.
     pub fn leave(&self, news: u64) {
         self.statuses()[self.me].news.store(news, Release);
@@ -125,10 +130,15 @@ impl Board {
         absent
     }
 
-    /// Takes the requests for a message from this rank.
-    #[inline]
-    pub fn askers(&self) -> impl Iterator<Item = usize> {
+    /// Whether a rank wants a message from this one.
+    #[inline(always)]
+    pub fn is_asked(&self) -> bool {
         fence(SeqCst);
+        self.statuses().iter().any(|status| status.request.load(Relaxed) == self.me as u64 + 1)
+    }
+
+    /// Takes the requests for a message from this rank.
+    pub fn askers(&self) -> impl Iterator<Item = usize> {
         let (me, statuses) = (self.me as u64 + 1, self.statuses());
         (0..statuses.len()).filter(move |&rank| {
             let request = &statuses[rank].request;

@@ -3,42 +3,23 @@
 //! Every algorithm here returns with nothing pending, and posts to each peer in the order that the
 //! peer posts to it.
 
+mod job;
 mod movement;
 mod on_board;
 mod reduction;
+mod steps;
 
-use std::ops::Range;
-
-use self::reduction::{Job, Share};
+use self::{
+    job::{Job, Share},
+    steps::Plan,
+};
+pub(super) use self::{on_board::ONE_MEETING, steps::Step};
 use super::{
     Call, Reducer,
-    arithmetic::Fold,
     board::{LINE, Layout},
     topology::Topology,
 };
 use crate::Segment;
-
-#[derive(Clone, Copy)]
-pub(super) enum Step {
-    Send(u32, Segment),
-    Recv(u32, Segment),
-    /// Waits for the sends and receives so far.
-    Wait,
-    /// Waits for the ranks on this host, at the board.
-    Meet,
-    Copy(Segment, *mut u8),
-    Fold(Fold),
-    Widen(Reducer, Segment, *mut u8),
-    Finish(Reducer, *mut u8, Segment),
-    /// The leader makes a board, and notes its key.
-    OpenBoard(*mut u64),
-    /// Reads the leader's board, which makes the leader pass it here.
-    VisitBoard(*mut u64),
-    /// Notes whether the board has come.
-    TakeBoard(*mut u64),
-    /// Keeps the board if it has come to all.
-    SettleBoard(*mut u64),
-}
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -102,30 +83,6 @@ impl Program {
     }
 }
 
-struct Plan<'a> {
-    topology: &'a Topology,
-    board: Option<(Layout, u64)>,
-    confirms: bool,
-    steps: &'a mut Vec<Step>,
-    offsets: &'a mut Vec<usize>,
-    scratch: *mut u8,
-    used: usize,
-    needed: usize,
-}
-
-/// Where each piece of `len` bytes starts. Even no bytes make one piece, as a message must go.
-#[inline]
-fn pieces(len: usize, piece: usize) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(0), move |at| Some(at + piece).filter(|&next| next < len))
-}
-
-/// What there is of the `most` bytes from `offset` on in `range`.
-#[inline]
-fn within(range: &Range<usize>, offset: usize, most: usize) -> Range<usize> {
-    let start = (range.start + offset).min(range.end);
-    start..(start + most).min(range.end)
-}
-
 impl Plan<'_> {
     #[inline]
     fn call(&mut self, call: &Call) {
@@ -179,11 +136,6 @@ impl Plan<'_> {
         }
     }
 
-    #[inline]
-    fn is_all_on_board(&self) -> bool {
-        self.board.is_some() && self.topology.hosts() == 1
-    }
-
     fn set_up_board(&mut self) {
         let input = self.scratch(size_of::<u64>());
         let note = input.start.cast();
@@ -195,38 +147,5 @@ impl Plan<'_> {
         self.steps.push(Step::TakeBoard(note));
         self.reduce_on_host(Job { input, output: input.start, ..Self::NOTHING }, Share::All);
         self.steps.push(Step::SettleBoard(note));
-    }
-
-    fn scratch(&mut self, len: usize) -> Segment {
-        let taken = Segment::at(self.scratch, self.used, len);
-        self.used += len.next_multiple_of(LINE);
-        self.needed = self.needed.max(self.used);
-        taken
-    }
-
-    /// Frees the scratch memory that `algorithm` took.
-    fn scoped(&mut self, algorithm: impl FnOnce(&mut Self)) {
-        let used = self.used;
-        algorithm(self);
-        self.used = used;
-    }
-
-    fn send(&mut self, to: u32, data: Segment) {
-        self.steps.push(Step::Send(to, data));
-    }
-
-    fn recv(&mut self, from: u32, data: Segment) {
-        self.steps.push(Step::Recv(from, data));
-    }
-
-    fn wait(&mut self) {
-        self.steps.push(Step::Wait);
-    }
-
-    #[inline]
-    fn copy(&mut self, from: Segment, to: *mut u8) {
-        if from.len > 0 && from.start != to {
-            self.steps.push(Step::Copy(from, to));
-        }
     }
 }

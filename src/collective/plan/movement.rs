@@ -1,6 +1,6 @@
 //! The collectives that only move bytes.
 
-use super::{Plan, pieces};
+use super::steps::{Plan, pieces};
 use crate::{
     Segment,
     collective::{Blocks, topology::Circle},

@@ -1,24 +1,23 @@
 //! The algorithms among the ranks of one host: each fills its slab, all meet, each reads the rest.
 
 use super::{
-    Plan, Step, pieces,
-    reduction::{Job, Share, cell},
-    within,
+    job::{Job, Share, cell},
+    steps::{Plan, Step, pieces, within},
 };
 use crate::{
     Segment,
     collective::{
         Blocks,
-        board::{Grid, LINE, Others, RELAY},
+        board::{Grid, Others},
         topology::Circle,
     },
 };
 
-/// Up to this many bytes from all ranks together, each rank folds them all rather than meet twice.
-const WORTH_SPLITTING: usize = 32 << 10;
+/// Up to this many bytes from all ranks together, a call has one meeting: each rank folds them all.
+pub const ONE_MEETING: usize = 32 << 10;
 
-/// From this many bytes on, a pair is better off folding half each.
-const WORTH_HALVING: usize = 128 << 10;
+/// From this many bytes on, a pair is better off folding half each: it reads its input only once.
+const WORTH_HALVING: usize = 48 << 10;
 
 impl Plan<'_> {
     #[inline]
@@ -27,8 +26,8 @@ impl Plan<'_> {
     }
 
     /// The most that a slab holds for each rank.
-    fn cell_capacity(&self, ranks: usize) -> usize {
-        self.capacity() / ranks / LINE * LINE
+    fn cell_capacity(&self) -> usize {
+        self.board.expect("there is a board").0.cell_capacity()
     }
 
     /// The slabs of the next meeting, for payloads of up to `len` bytes.
@@ -81,7 +80,7 @@ impl Plan<'_> {
 
     pub(super) fn all_to_all_on_board(&mut self, input: &Blocks, output: &Blocks, len: usize) {
         let locals = self.topology.locals();
-        let most = self.cell_capacity(locals.len());
+        let most = self.cell_capacity();
         for at in pieces(len, most) {
             let each = most.min(len - at);
             let grid = self.grid(each);
@@ -104,7 +103,7 @@ impl Plan<'_> {
         if ranks == 2 && len >= WORTH_HALVING && matches!(share, Share::All) {
             return self.all_reduce_in_halves(locals, job);
         }
-        if ranks > 2 && ranks * len > WORTH_SPLITTING {
+        if ranks > 2 && ranks * len > ONE_MEETING {
             return self.reduce_cells_on_board(locals, job, share);
         }
         let capacity = self.capacity();
@@ -115,7 +114,7 @@ impl Plan<'_> {
             }
             self.meet();
             if share.of(locals.me, len).is_some() && len > 0 {
-                self.steps.push(job.fold(locals, &range, slabs, job.result(&range).start));
+                self.fold(job.fold(locals, &range, slabs, job.result(&range).start));
             }
         }
     }
@@ -123,7 +122,7 @@ impl Plan<'_> {
     fn reduce_parts_on_board(&mut self, locals: Circle<'_>, job: Job, share: Share<'_>) {
         let (ranks, len) = (locals.len(), job.input.len);
         let longest = share.longest(ranks, len);
-        let each = self.cell_capacity(ranks).min(longest);
+        let each = self.cell_capacity().min(longest);
         for at in pieces(longest, each) {
             let stretch = |rank| within(&share.of(rank, len).unwrap_or_default(), at, each);
             let grid = self.grid(each);
@@ -132,25 +131,26 @@ impl Plan<'_> {
             }
             self.meet();
             let own = stretch(locals.me);
-            self.steps.push(job.fold(locals, &own, grid.inbox(locals.me), job.result(&own).start));
+            self.fold(job.fold(locals, &own, grid.inbox(locals.me), job.result(&own).start));
         }
     }
 
     /// Each of a pair folds half of each chunk, and returns the result in the lines that it came in.
     fn all_reduce_in_halves(&mut self, locals: Circle<'_>, job: Job) {
-        let (layout, _) = self.board.expect("there is a board");
         let (me, other, len) = (locals.me, 1 - locals.me, job.input.len);
-        let most = 2 * RELAY;
+        let most = 2 * self.capacity();
         for chunk in pieces(len, most).map(|at| within(&(0..len), at, most)) {
             let (own, theirs) = (cell(&chunk, 2, me), cell(&chunk, 2, other));
-            self.copy(job.input.part(&theirs), layout.relay(me));
+            let slabs = self.slabs(most);
+            let relay = slabs.of(other, own.len());
+            self.copy(job.input.part(&theirs), slabs.of(me, 0).start);
             self.meet();
-            let inbox = Others { first: layout.relay(other), stride: 0 };
-            self.steps.push(job.fold(locals, &own, inbox, job.result(&own).start));
-            self.copy(job.result(&own), layout.relay(other));
+            // A copy can write whole lines without fetching them, which a fold cannot.
+            let fold = job.fold(locals, &own, slabs, relay.start);
+            self.fold(fold.by_one_rank());
+            self.copy(relay, job.result(&own).start);
             self.meet();
-            let result = job.result(&theirs);
-            self.copy(Segment::at(layout.relay(me), 0, result.len), result.start);
+            self.copy(slabs.of(me, theirs.len()), job.result(&theirs).start);
         }
     }
 
@@ -158,7 +158,7 @@ impl Plan<'_> {
     /// to the next meeting, along with the next chunk.
     fn reduce_cells_on_board(&mut self, locals: Circle<'_>, job: Job, share: Share<'_>) {
         let (me, ranks, len) = (locals.me, locals.len(), job.input.len);
-        let each = self.cell_capacity(ranks).min(cell(&(0..len), ranks, 0).len());
+        let each = self.cell_capacity().min(cell(&(0..len), ranks, 0).len());
         let stretch = |at: usize, rank: usize| within(&(0..len), at + rank * each, each);
         let gets = share.of(me, len).is_some();
         let mut last = None;
@@ -171,7 +171,7 @@ impl Plan<'_> {
             if let Some(at) = next {
                 let own = stretch(at, me);
                 let result = self.grid(each).cell(me, me, own.len());
-                self.steps.push(job.fold(locals, &own, grid.inbox(me), result.start));
+                self.fold(job.fold(locals, &own, grid.inbox(me), result.start));
                 if gets {
                     self.copy(result, job.result(&own).start);
                 }

@@ -5,18 +5,13 @@
 use std::ops::Range;
 
 use super::{
-    Plan, Step,
+    job::{Job, Share, cell},
     movement::{RADIX, children},
-    pieces, within,
+    steps::{Plan, Step, pieces, within},
 };
-use crate::{
-    Segment,
-    collective::{
-        Reducer,
-        arithmetic::Fold,
-        board::{LINE, Others},
-        topology::Circle,
-    },
+use crate::collective::{
+    board::{LINE, Others},
+    topology::Circle,
 };
 
 /// The most that one message of a reduction holds, so that it is still cached when it is folded.
@@ -27,74 +22,6 @@ const INBOX: usize = 4 << 20;
 const WORTH_SPLITTING: usize = 8 << 10;
 /// How much of a partial result passes through the stages at a time.
 const SEGMENT: usize = 2 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Job {
-    pub reducer: Reducer,
-    pub input: Segment,
-    /// Where the result's first byte goes, or would go if this rank got it.
-    pub output: *mut u8,
-}
-
-/// Who gets which bytes of the result.
-#[derive(Clone, Copy)]
-pub enum Share<'a> {
-    All,
-    Root(usize),
-    Parts(&'a dyn Fn(usize) -> Range<usize>),
-}
-
-impl Share<'_> {
-    #[inline]
-    pub fn of(self, member: usize, len: usize) -> Option<Range<usize>> {
-        match self {
-            Self::All => Some(0..len),
-            Self::Root(root) => (member == root).then_some(0..len),
-            Self::Parts(part) => Some(part(member)),
-        }
-    }
-
-    pub fn longest(self, members: usize, len: usize) -> usize {
-        match self {
-            Self::Parts(part) => (0..members).map(|member| part(member).len()).max().unwrap_or(0),
-            _ => len,
-        }
-    }
-}
-
-impl Job {
-    /// Folds `range` of the input with the other members', which lie `stride` apart from `first`.
-    #[inline]
-    pub fn fold(
-        self,
-        circle: Circle<'_>,
-        range: &Range<usize>,
-        others: Others,
-        out: *mut u8,
-    ) -> Step {
-        Step::Fold(Fold {
-            out,
-            own: self.input.start.wrapping_add(range.start),
-            first: others.first,
-            stride: others.stride,
-            len: range.len(),
-            count: circle.len() as u32,
-            own_index: circle.me as u32,
-            reducer: self.reducer,
-        })
-    }
-
-    #[inline]
-    pub fn result(self, range: &Range<usize>) -> Segment {
-        Segment::at(self.output, range.start, range.len())
-    }
-}
-
-/// Splits `chunk` among the members, at whole cache lines and so at whole elements.
-pub fn cell(chunk: &Range<usize>, members: usize, member: usize) -> Range<usize> {
-    let each = chunk.len().div_ceil(members).next_multiple_of(LINE);
-    within(chunk, member * each, each)
-}
 
 fn is_for_tree(members: usize, len: usize) -> bool {
     members > RADIX && len < members * WORTH_SPLITTING
@@ -215,7 +142,7 @@ impl Plan<'_> {
             }
             self.wait();
             let family = Circle { ranks: &circle.ranks[..=below.len()], me: 0 };
-            self.steps.push(job.fold(family, &whole, inbox, job.output));
+            self.fold(job.fold(family, &whole, inbox, job.output));
             partial = job.result(&whole);
         }
         if circle.me > 0 {
@@ -243,7 +170,7 @@ impl Plan<'_> {
                 };
                 self.trade(circle, job, inbox, stretch);
                 if let Some(range) = stretch(circle.me) {
-                    self.steps.push(job.fold(circle, &range, inbox, job.result(&range).start));
+                    self.fold(job.fold(circle, &range, inbox, job.result(&range).start));
                 }
             }
             return;
@@ -257,7 +184,7 @@ impl Plan<'_> {
             let own = cell(circle.me);
             let result =
                 if gets(circle.me) { job.result(&own) } else { inbox.of(circle.me, own.len()) };
-            self.steps.push(job.fold(circle, &own, inbox, result.start));
+            self.fold(job.fold(circle, &own, inbox, result.start));
             for member in circle.others() {
                 if gets(circle.me) {
                     self.recv(circle.ranks[member], job.result(&cell(member)));

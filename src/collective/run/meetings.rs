@@ -1,6 +1,6 @@
 //! The steps that set up the board and meet at it.
 
-use super::{NUDGE, Run};
+use super::state::{NUDGE, Run};
 use crate::{
     Access, Buffer, Flags, Key, Kind, Options, Posted, RecvId, Target,
     collective::{
@@ -14,7 +14,10 @@ impl Run {
     /// Returns whether this rank may go on.
     #[inline]
     pub(super) fn meet(&mut self) -> bool {
-        let (Some(board), None) = (&mut self.board, &self.failure) else { return true };
+        let (Some(board), None) = (&mut self.board, &self.failure) else {
+            self.at_meeting = false;
+            return true;
+        };
         if !std::mem::replace(&mut self.at_meeting, true) {
             board.arrive(self.word);
         }
@@ -30,9 +33,16 @@ impl Run {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn nudge_askers(&self) {
-        for local in self.board.iter().flat_map(Board::askers) {
+        if let Some(board) = self.board.as_ref().filter(|board| board.is_asked()) {
+            self.nudge(board);
+        }
+    }
+
+    #[cold]
+    fn nudge(&self, board: &Board) {
+        for local in board.askers() {
             let Member { peer, group } = self.members[self.topology.locals().ranks[local] as usize];
             let options = Options::new(self.contexts.ignored).flags(Flags::QUIET);
             // SAFETY: there is no memory. If it is refused, the endpoint is closed.

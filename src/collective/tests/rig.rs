@@ -14,6 +14,8 @@ pub struct Rig {
     pub teams: Vec<Team>,
     hosts: Vec<Option<u64>>,
     groups: u32,
+    /// How many of each rank's calls have ended as they started.
+    unreported: Vec<u32>,
     pub random: fastrand::Rng,
 }
 
@@ -31,6 +33,7 @@ impl Rig {
             teams: Vec::new(),
             hosts: hosts.chars().map(|host| (host != '.').then_some(host as u64)).collect(),
             groups: 0,
+            unreported: vec![0; hosts.len()],
             random: fastrand::Rng::with_seed(hosts.bytes().fold(7, |seed, b| seed * 31 + b as u64)),
         };
         rig.regroup();
@@ -68,12 +71,24 @@ impl Rig {
     }
 
     pub fn start(&mut self, rank: usize, call: &Call) {
+        let team = &mut self.teams[rank];
         // SAFETY: the tests keep their buffers until the calls have ended.
-        unsafe { self.teams[rank].start(call, 0) }.unwrap();
+        unsafe {
+            match call.plain() {
+                Some(plain) if self.random.u8(..8) > 0 && team.try_now(plain, true) => {
+                    self.unreported[rank] += 1
+                }
+                _ => team.start(call, 0).unwrap(),
+            }
+        }
     }
 
     /// One turn for a rank. Returns the outcome of a call that has ended.
     pub fn step(&mut self, rank: usize) -> Option<Result<()>> {
+        if self.unreported[rank] > 0 {
+            self.unreported[rank] -= 1;
+            return Some(Ok(()));
+        }
         let team = &mut self.teams[rank];
         self.endpoints[rank].poll(|entry| {
             if entry.context == CONTEXTS.team {

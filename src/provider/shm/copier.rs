@@ -6,6 +6,8 @@
 
 use std::time::Instant;
 
+pub use crate::prefetch::{prefetch, prefetch_to_write};
+
 /// A shorter copy is not worth the fence that streaming needs, and too short to time.
 const LONG: usize = 8 << 10;
 /// Of this many long copies, one is timed the current way and one the other.
@@ -75,28 +77,6 @@ fn stream(from: &[u8], to: &mut [u8]) -> usize {
 #[cfg(not(target_arch = "x86_64"))]
 fn stream(_from: &[u8], _to: &mut [u8]) -> usize {
     0
-}
-
-/// Starts to fetch a cache line that is about to be read.
-#[inline(always)]
-pub fn prefetch(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-    }
-    let _ = line;
-}
-
-/// Starts to take a cache line that is about to be written away from other cores.
-#[inline(always)]
-pub fn prefetch_to_write(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and x86-64 processors that lack this one ignore it.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line.addr(), options(nomem, nostack, preserves_flags));
-    }
-    let _ = line;
 }
 
 #[cfg(test)]
