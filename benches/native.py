@@ -21,7 +21,8 @@ import sys
 import time
 from pathlib import Path
 
-from compare import CACHE, COMMON, HERE, SAME_PLACEMENT, prepare
+from compare import SAME_PLACEMENT
+from stacks import COMMON, build_floors, install
 
 Figures = dict[str, float]
 
@@ -105,9 +106,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--tagwire", default="tagwire", metavar="PATH")
     options = parser.parse_args()
-    perftest = prepare("ompi5", HERE / "mpi_bench.c")[0].with_name("ucx_perftest")
-    floors = CACHE / "floors"
-    subprocess.run(["cc", "-O2", HERE / "floors.c", "-o", floors], check=True)
+    perftest, floors = install("ompi5") / "bin/ucx_perftest", build_floors()
     enter_own_network()
 
     kept: list[Figures] = []
