@@ -33,10 +33,9 @@ import plot
 import stacks
 from compare import PROGRAM, SUITES, K, M, format_table
 
-# Seconds. A table's repeats are cut short to end within its allowance.
-ALLOWANCES = {"shm": 190, "tcp": 170, "crowded": 55, "fresh": 30}
+# Seconds. Repeats are cut short to end within a table's allowance, and none starts after a plot's.
+ALLOWANCES = {"shm": 175, "tcp": 155, "crowded": 50, "fresh": 30, "plot": 26}
 LAUNCH_LIMIT = 15
-PLOT_TRIES = 3
 
 LATENCY_SIZES = [8, 64, 512, 4 * K, 32 * K, 256 * K]
 BANDWIDTH_SIZES = [64, K, 4 * K, 16 * K, 128 * K, M, 16 * M]
@@ -87,26 +86,25 @@ def fresh_table(suite: str, options: Options) -> str:
 
 def sweep(suite: str, name: str, sizes: list[int]) -> tuple[dict[str, plot.Curve], str]:
     """Each stack's cost by size, and how far apart the cores were."""
-    cases = [f"{name}:{size}" for size in sizes]
-    runs: dict[str, dict[str, compare.Sample]] = {}
-    line, todo = None, SUITES[suite][0]
-    for _ in range(PLOT_TRIES):
-        print("timing", name, "on", suite, "for", *(stack.name for stack in todo), file=sys.stderr)
-        runs |= {s.name: compare.sample(s, 2, cases, PROGRAM, LAUNCH_LIMIT) for s in todo}
-        line = compare.held_still(sample for run in runs.values() for sample in run.values())
-        if line is not None:
+    timings = [compare.Timings(f"{name}:{size}", SUITES[suite][0]) for size in sizes]
+    line, end = 0.0, time.monotonic() + ALLOWANCES["plot"]
+    while True:
+        line = compare.take_turns(timings, 2, PROGRAM, LAUNCH_LIMIT, line, 1)
+        if all(timing.repeats_at(line) for timing in timings):
+            points, note = [timing.at(line) for timing in timings], f"line {line:.2f} µs"
             break
-        latest = list(runs[todo[-1].name].values())[-1:]
-        todo = [
-            stack
-            for stack in SUITES[suite][0]
-            if compare.held_still([*runs[stack.name].values(), *latest]) is None
-        ] or SUITES[suite][0]
+        if time.monotonic() > end:
+            points, note = [timing.samples for timing in timings], "the cores kept moving"
+            break
     curves = {
-        stack: {int(case.split(":")[1]): sample.cost for case, sample in run.items()}
-        for stack, run in runs.items()
+        stack.name: {
+            size: point[stack.name][-1].cost
+            for size, point in zip(sizes, points, strict=True)
+            if point.get(stack.name)
+        }
+        for stack in SUITES[suite][0]
     }
-    return curves, "the cores kept moving" if line is None else f"line {line:.2f} µs"
+    return curves, note
 
 
 def plots(options: Options) -> str:
