@@ -6,7 +6,7 @@ DIST_VENV := $(TARGET)/dist-venv
 # Tests use nft and depmod, which need no root but are not on a user's PATH.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo dist test lint test-rust test-mpi test-pytorch setup-demo setup-dist setup-test
+.PHONY: demo dist test fuzz lint test-rust test-mpi test-pytorch setup-demo setup-dist setup-test
 .NOTPARALLEL:
 
 demo: setup-demo
@@ -21,7 +21,7 @@ test: lint test-rust test-mpi test-pytorch
 
 lint: setup-test $(VENV)/ready
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features tagwire-fuzz/targets -- -D warnings
 	scripts/check-dependencies
 	cargo package --locked --allow-dirty --quiet --package tagwire
 	$(VENV)/bin/ruff check
@@ -37,6 +37,10 @@ test-mpi: setup-test $(VENV)/ready
 
 test-pytorch: setup-test $(VENV)/ready
 	scripts/test-pytorch $(VENV) $(TARGET)
+
+# Ten minutes for each target, or FUZZ_SECONDS.
+fuzz: setup-demo
+	fuzz/run
 
 setup-demo setup-dist setup-test: setup-%:
 	@scripts/setup $*

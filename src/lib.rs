@@ -30,6 +30,9 @@ mod endpoint;
 mod engine;
 mod error;
 mod frame;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 pub mod launch;
 pub mod limits;

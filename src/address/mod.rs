@@ -1,6 +1,8 @@
 //! An endpoint's name: who it is, the token that admits to it, and where it listens.
 
 mod codec;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod server;
 #[cfg(test)]
 mod tests;

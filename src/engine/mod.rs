@@ -10,6 +10,8 @@ mod credit;
 mod dialing;
 mod dispatch;
 mod flush;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod inbound;
 mod initiator;
 mod inlet;

@@ -14,6 +14,8 @@
 //! ```
 
 mod detect;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod hub;
 mod pmi;
 mod pmix;

@@ -13,7 +13,11 @@ use crate::error::{Error, ErrorKind, Result};
 const PIECE: usize = 320;
 
 pub(super) fn all_gather(place: Place, value: &[u8], deadline: Deadline) -> Result<Vec<Vec<u8>>> {
-    let mut pmi = Pmi(Wire::inherit(parsed("PMI_FD")?, "the launcher (PMI_FD)", deadline)?.0);
+    exchange(Wire::inherit(parsed("PMI_FD")?, "the launcher (PMI_FD)", deadline)?.0, place, value)
+}
+
+pub(super) fn exchange(wire: Wire, place: Place, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let mut pmi = Pmi(wire);
     pmi.call("cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
     let store = pmi.call("cmd=get_my_kvsname", "kvsname")?;
     // A piece shorter than PIECE, if only an empty one, ends a value. The x keeps it a word.

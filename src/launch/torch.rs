@@ -27,7 +27,7 @@ pub(super) fn all_gather(place: Place, value: &[u8], deadline: Deadline) -> Resu
     let (host, port): (String, u16) = (parsed("MASTER_ADDR")?, parsed("MASTER_PORT")?);
     let host = host.trim_matches(['[', ']']);
     if variable("TORCHELASTIC_USE_AGENT_STORE").is_some_and(|v| v.eq_ignore_ascii_case("true")) {
-        return through_store(Store(Wire::dial(host, port, deadline)?), place, value, deadline);
+        return through_store(Wire::dial(host, port, deadline)?, place, value, deadline);
     }
     if place.rank != 0 {
         return hub::all_gather(Wire::dial(host, port, deadline)?, place, value);
@@ -56,12 +56,13 @@ fn listen(host: &str, port: u16) -> Result<TcpListener> {
 /// The store outlives restarts, and agents do not agree on how many there have been. So rank 0
 /// opens a new round each time, and closes it once every rank is in. An earlier round cannot
 /// mislead: a rank finds itself in it already, or else that round is never closed.
-fn through_store(
-    mut store: Store,
+pub(super) fn through_store(
+    wire: Wire,
     place: Place,
     value: &[u8],
     deadline: Deadline,
 ) -> Result<Vec<Vec<u8>>> {
+    let mut store = Store(wire);
     store.0.write(&[&[VALIDATE][..], &MAGIC.to_ne_bytes()].concat())?;
     let rounds = format!("/tagwire/{}", variable("TORCHELASTIC_RUN_ID").unwrap_or_default());
     let mut entered = None;

@@ -55,7 +55,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    fn new(socket: Socket, other: String, deadline: Deadline) -> Self {
+    pub fn new(socket: Socket, other: String, deadline: Deadline) -> Self {
         Self { reader: BufReader::new(socket), deadline, other }
     }
 

@@ -3,6 +3,8 @@
 pub(crate) mod contract;
 mod discovery;
 mod framing;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod loopback;
 mod numa;
 mod pool;

@@ -9,6 +9,8 @@
 
 mod admission;
 mod carrier;
+#[cfg(any(test, feature = "fuzz"))]
+pub(super) mod fuzz;
 mod host;
 mod link;
 mod links;

@@ -9,6 +9,8 @@ mod arena;
 mod copier;
 mod courier;
 mod doorbell;
+#[cfg(any(test, feature = "fuzz"))]
+pub(super) mod fuzz;
 mod layout;
 mod link;
 mod reading;

@@ -3,6 +3,8 @@
 mod channel;
 mod dial;
 mod door;
+#[cfg(any(test, feature = "fuzz"))]
+pub(super) mod fuzz;
 mod handshake;
 mod office;
 mod options;

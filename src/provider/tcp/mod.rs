@@ -5,6 +5,8 @@
 //! last active are read directly, and the others only when the switchboard says so.
 
 mod bound;
+#[cfg(any(test, feature = "fuzz"))]
+pub(super) mod fuzz;
 mod inbox;
 mod interfaces;
 mod link;
