@@ -4,7 +4,7 @@
 //! hex per rank, or with `error TEXT`.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Read},
     net::TcpListener,
     time::Duration,
 };
@@ -29,7 +29,7 @@ pub(super) fn all_gather(mut wire: Wire, place: Place, value: &[u8]) -> Result<V
     let next = |_| {
         let line = wire.read_line()?;
         match line.strip_prefix("error ") {
-            Some(reason) => Err(Error::new(ErrorKind::PeerLost, reason.to_owned())),
+            Some(reason) => Err(Error::new(ErrorKind::PeerLost, format!("{reason:.500}"))),
             None => hex::decode(&line).map_err(|_| wire.unexpected(&line)),
         }
     };
@@ -88,11 +88,11 @@ impl Hub {
             Err(error) => format!("error {error}\n"),
         };
         let started = self.callers.into_iter().filter(|caller| caller.rank.is_some());
-        for mut socket in self.joined.into_iter().chain(started.map(|caller| caller.socket)) {
+        for socket in self.joined.into_iter().chain(started.map(|caller| caller.socket)) {
             // A rank that has died since is for the endpoints to report.
             let _ = socket.set_nonblocking(false);
-            let _ = socket.set_write_timeout(Some(Duration::from_secs(10)));
-            let _ = socket.write_all(reply.as_bytes());
+            let deadline = Deadline::after(Duration::from_secs(10));
+            let _ = Wire::new(socket, "a rank".into(), deadline).write(reply.as_bytes());
         }
         outcome.map(|()| values)
     }

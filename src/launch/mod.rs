@@ -21,6 +21,8 @@ mod pmi;
 mod pmix;
 mod roster;
 mod run;
+#[cfg(test)]
+mod tests;
 mod torch;
 mod wire;
 
@@ -31,7 +33,10 @@ use std::{
 
 use self::{detect::Launcher, wire::Deadline};
 pub use self::{roster::Roster, run::Rendezvous};
-use crate::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    limits::MAX_PEERS,
+};
 
 /// This process's place in its job, as the innermost launcher gave it.
 #[derive(Debug)]
@@ -48,10 +53,10 @@ struct Place {
 
 impl Place {
     fn new(rank: usize, size: usize) -> Result<Self> {
-        if rank >= size || u32::try_from(size).is_err() {
+        if rank >= size || size > MAX_PEERS {
             return Err(Error::invalid(format!(
                 "the launcher made this process rank {rank} of {size}; ranks count from 0 to one \
-                 less than the size"
+                 less than the size, which is at most {MAX_PEERS}"
             )));
         }
         Ok(Self { rank, size })

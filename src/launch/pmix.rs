@@ -205,7 +205,8 @@ impl Client {
         let data = self.get(rank, KEY, TYPE_STRING)?;
         // SAFETY: `get` checked the type; the string is from malloc and ours to free.
         let value = unsafe {
-            let value = hex::decode(CStr::from_ptr(data.string).to_bytes());
+            let text = if data.string.is_null() { c"" } else { CStr::from_ptr(data.string) };
+            let value = hex::decode(text.to_bytes());
             libc::free(data.string.cast());
             value
         };

@@ -47,16 +47,41 @@ impl Deadline {
     }
 }
 
-pub(super) struct Wire {
-    reader: BufReader<Socket>,
+/// A socket on which no call outlasts the deadline, however slowly the bytes come.
+struct Limited {
+    socket: Socket,
     deadline: Deadline,
+}
+
+impl Read for Limited {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.socket.set_read_timeout(Some(self.deadline.left().ok_or(io::ErrorKind::TimedOut)?))?;
+        self.socket.read(bytes)
+    }
+}
+
+impl Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.socket
+            .set_write_timeout(Some(self.deadline.left().ok_or(io::ErrorKind::TimedOut)?))?;
+        // Only a Rust `main` ignores SIGPIPE.
+        self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) struct Wire {
+    reader: BufReader<Limited>,
     /// Who is at the other end, for errors.
     other: String,
 }
 
 impl Wire {
     pub fn new(socket: Socket, other: String, deadline: Deadline) -> Self {
-        Self { reader: BufReader::new(socket), deadline, other }
+        Self { reader: BufReader::new(Limited { socket, deadline }), other }
     }
 
     /// The socket that the launcher left open as `fd`, with its inode number.
@@ -114,7 +139,9 @@ impl Wire {
 
     /// The error for a reply that makes no sense.
     pub fn unexpected(&self, reply: &str) -> Error {
-        let message = format!("cannot join the job: {} answered {reply:.200?}", self.other);
+        // A precision does not shorten `Debug` text.
+        let reply = format!("{reply:.200}");
+        let message = format!("cannot join the job: {} answered {reply:?}", self.other);
         Error::new(ErrorKind::System, message)
     }
 
@@ -125,15 +152,12 @@ impl Wire {
 
     fn attempt<T>(
         &mut self,
-        io: impl FnOnce(&mut BufReader<Socket>) -> io::Result<T>,
+        io: impl FnOnce(&mut BufReader<Limited>) -> io::Result<T>,
     ) -> Result<T> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
 
-        let left = Some(self.deadline.left().ok_or_else(|| self.deadline.missed_by_some())?);
-        let socket = self.reader.get_ref();
-        let limited = socket.set_read_timeout(left).and_then(|()| socket.set_write_timeout(left));
-        limited.and_then(|()| io(&mut self.reader)).map_err(|why| match why.kind() {
-            WouldBlock | TimedOut => self.deadline.missed_by_some(),
+        io(&mut self.reader).map_err(|why| match why.kind() {
+            WouldBlock | TimedOut => self.reader.get_ref().deadline.missed_by_some(),
             UnexpectedEof | BrokenPipe | ConnectionReset => self.hung_up(),
             _ => Error::system(&format!("talk to {}", self.other), why),
         })
