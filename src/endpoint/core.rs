@@ -1,7 +1,6 @@
 //! What an endpoint's handles and its progress thread share, and the one way into the engine.
 
 use std::{
-    io::Write,
     mem::MaybeUninit,
     os::unix::net::UnixStream,
     sync::atomic::{AtomicBool, AtomicU32, Ordering},
@@ -136,9 +135,9 @@ impl Core {
     }
 
     pub fn prompt(&self) {
-        if let Some(mut prompt) = self.prompt.as_ref() {
-            // A full socket has woken the thread already.
-            let _ = prompt.write(&[0]);
+        if let Some(prompt) = self.prompt.as_ref() {
+            // A full socket has woken the thread already, and a closed one must raise no signal.
+            let _ = socket2::SockRef::from(prompt).send_with_flags(&[0], libc::MSG_NOSIGNAL);
         }
     }
 }
