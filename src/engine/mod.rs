@@ -15,6 +15,7 @@ pub(crate) mod fuzz;
 mod inbound;
 mod initiator;
 mod inlet;
+mod keys;
 mod lane;
 mod lifecycle;
 mod loss;

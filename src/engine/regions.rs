@@ -11,16 +11,13 @@ use std::{
 use hashbrown::{HashMap, HashSet};
 use memmap2::MmapRaw;
 
-use super::records::Place;
+use super::{keys::Keys, records::Place};
 use crate::{
     error::{Error, ErrorKind, Result},
     memory::{self, MemoryFile},
     operation::{Access, Key},
     provider::contract::Slot,
 };
-
-/// Generated keys count up from here, clear of the small numbers that people request.
-const FIRST_KEY: u64 = 1 << 62;
 
 /// Opens an allocated region's file, so that a peer needs nothing but the file.
 #[repr(C)]
@@ -115,7 +112,7 @@ impl Region {
 pub struct Regions {
     open: HashMap<Key, Region>,
     opened: u64,
-    generated: u64,
+    keys: Keys,
     pub mapped: HashMap<(Slot, Key), Mapping>,
     /// Files to offer, and links whose offers wait to be taken, once no provider is being polled.
     pub to_offer: Vec<(Slot, Key)>,
@@ -141,8 +138,7 @@ impl Regions {
             }
             Some(key) => key,
             None => loop {
-                self.generated += 1;
-                let key = Key(FIRST_KEY + self.generated);
+                let key = self.keys.next();
                 if !self.open.contains_key(&key) {
                     break key;
                 }
