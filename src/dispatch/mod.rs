@@ -73,9 +73,9 @@ impl Deref for Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        // What dropped futures left in flight goes with the dispatcher, and not here: a waker that
+        // drops the last handle may be in the midst of delivering entries to it.
         self.endpoint.close();
-        self.parking.release_all();
-        self.unattended.lock().clear();
     }
 }
 

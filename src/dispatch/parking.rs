@@ -85,11 +85,6 @@ impl Parking {
         let orphan = self.orphans.lock().remove(&context);
         drop(orphan);
     }
-
-    /// Only once the endpoint is closed.
-    pub fn release_all(&self) {
-        self.orphans.lock().clear();
-    }
 }
 
 impl Dispatcher {
