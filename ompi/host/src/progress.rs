@@ -46,8 +46,12 @@ pub unsafe extern "C" fn progress() -> c_int {
     let endpoint = unsafe { endpoint() };
     let before = endpoint.activity();
     let completions = endpoint.poll(|completion| {
+        // Any peer can cause this kind, and its context is a region's key.
+        if completion.kind == tagwire::Kind::RemoteWrite {
+            return;
+        }
         let handler = ptr::with_exposed_provenance_mut::<Handler>(completion.context as usize);
-        // SAFETY: every context is a Handler that lives until it is called.
+        // SAFETY: every other context is a Handler that lives until it is called.
         unsafe { ((*handler).0)(handler, &completion) };
     });
     if completions > 0 || endpoint.activity() != before {
