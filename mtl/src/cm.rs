@@ -128,6 +128,8 @@ unsafe fn finish(transfer: *mut Transfer, status: &Status) {
         transfer.drop_in_place();
         let request = transfer.byte_sub(offset_of!(Request, transfer)).cast::<mca_mtl_request_t>();
         (*(*request).ompi_req).req_status = *status;
+        // Open MPI 4.1 marks the request complete without releasing the status and the payload.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
         (*request).completion_callback.expect("pml/cm sets a callback")(request);
     }
 }

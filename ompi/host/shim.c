@@ -55,7 +55,11 @@ opal_object_t *tagwire_new(opal_class_t *class) { return opal_obj_new(class); }
 void tagwire_release(opal_object_t *object) { OBJ_RELEASE(object); }
 
 void tagwire_request_construct(ompi_request_t *request) { OBJ_CONSTRUCT(request, ompi_request_t); }
-void tagwire_request_complete(ompi_request_t *request) { ompi_request_complete(request, true); }
+void tagwire_request_complete(ompi_request_t *request) {
+    /* Open MPI 4.1 marks it without releasing, so on Arm a waiter could read the status too early. */
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    ompi_request_complete(request, true);
+}
 void tagwire_request_retire(ompi_request_t *request) { OMPI_REQUEST_FINI(request); }
 ompi_message_t *tagwire_message_new(void) { return ompi_message_alloc(); }
 void tagwire_message_free(ompi_message_t *message) { ompi_message_return(message); }
