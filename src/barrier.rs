@@ -37,7 +37,13 @@ impl Scope {
             Self::Host => GlobalExpedited,
         };
         // Once enrolled, it fails only for a moment's lack of kernel memory.
-        while membarrier(command) == Err(rustix::io::Errno::NOMEM) {}
+        // Going on without it, as under a seccomp filter added since, would corrupt data.
+        while let Err(cause) = membarrier(command) {
+            if cause != rustix::io::Errno::NOMEM {
+                eprintln!("tagwire: membarrier, which worked at first, now fails: {cause}");
+                std::process::abort();
+            }
+        }
     }
 }
 
