@@ -15,6 +15,8 @@ mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod sockets;
+#[cfg(all(test, target_os = "linux"))]
+mod strangers;
 mod survey;
 mod tcp;
 mod udp;

@@ -216,3 +216,18 @@ impl<C: Carrier, H: Host> Reliable<C, H> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replayed_hellos_take_a_few_megabytes_at_most() {
+        let (handshake, _) = Handshake::hello(&Address::new(1, [2; 16]), [3; 16]);
+        let mut challenges = Challenges::default();
+        (0..150_000u64).for_each(|key| challenges.add(key.to_le_bytes(), handshake, 0));
+        let bytes: usize = challenges.generations.iter().map(HashMap::allocation_size).sum();
+        assert!(bytes <= 4608 << 10, "{bytes} bytes");
+        assert!(challenges.take(149_999u64.to_le_bytes()).is_some());
+    }
+}

@@ -19,7 +19,7 @@ mod path;
 mod receiving;
 mod sending;
 mod system;
-mod wire;
+pub(super) mod wire;
 mod witness;
 
 use std::{mem, sync::Arc, time::Duration};

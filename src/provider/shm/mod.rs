@@ -15,7 +15,7 @@ mod layout;
 mod link;
 mod reading;
 mod ring;
-mod setup;
+pub(super) mod setup;
 mod sync;
 mod writing;
 
