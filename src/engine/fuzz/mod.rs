@@ -1,13 +1,15 @@
 //! An endpoint on the simulated network, and an admitted peer that sends it any frames at all.
 
+mod frames;
 mod owner;
 mod rogue;
 
 use arbitrary::Arbitrary;
 
 use self::{
+    frames::Frame,
     owner::{Call, Owner},
-    rogue::{Frame, Rogue},
+    rogue::Rogue,
 };
 use crate::{fuzz::Steps, sim::Network};
 
@@ -24,7 +26,9 @@ pub struct Script {
 enum Step {
     /// A frame that is delivered before the next step.
     Tell(Frame),
-    /// One that may still be on its way.
+    /// A call, and a frame that may answer it.
+    Exchange(Call, Frame),
+    /// A frame that may still be on its way at the next step.
     Send(Frame),
     Call(Call),
     Dial {
@@ -52,20 +56,28 @@ impl Script {
         let bystander = Rogue::new(network.host());
         let mut owner = Owner::new(network.host(), &rogue.address, &bystander.address);
         let settle = |owner: &mut Owner, rogue: &mut Rogue| {
-            for _ in 0..3 {
+            for _ in 0..2 {
                 network.pass_time(200);
                 owner.poll();
                 network.pass_time(200);
                 rogue.poll();
             }
         };
-        rogue.keys = owner.given_keys();
-        rogue.dial(owner.address(), 0);
-        settle(&mut owner, &mut rogue);
-        rogue.greet();
+        rogue.knows.keys = owner.given_keys();
         for step in self.steps.0 {
+            if !rogue.is_linked() {
+                rogue.dial(owner.address(), 0);
+                settle(&mut owner, &mut rogue);
+                rogue.greet();
+            }
             match step {
                 Step::Tell(frame) => {
+                    rogue.send(&frame);
+                    settle(&mut owner, &mut rogue);
+                }
+                Step::Exchange(call, frame) => {
+                    owner.call(call);
+                    settle(&mut owner, &mut rogue);
                     rogue.send(&frame);
                     settle(&mut owner, &mut rogue);
                 }

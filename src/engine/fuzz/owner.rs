@@ -2,6 +2,7 @@
 
 use arbitrary::Arbitrary;
 
+use super::frames::{Len, TAGS};
 use crate::{
     Access, Address, Buffer, Claim, Completion, Endpoint, Filter, Flags, Key, Kind, Level, Options,
     Peer, Received, RecvId, Region, Result, Settings, Tag, Target,
@@ -10,7 +11,7 @@ use crate::{
     sim::Host,
 };
 
-const REGION: usize = 20_000;
+pub const REGION: usize = 12_000;
 const MOST_OPERATIONS: usize = 48;
 const PUBLIC: u8 = 0x11;
 /// The context of the operations with the bystander, which never answers.
@@ -35,16 +36,7 @@ pub enum Call {
     Abort,
     Remove,
     Insert,
-    Close,
-}
-
-#[derive(Arbitrary, Clone, Copy)]
-pub struct Len(u8, u8);
-
-impl Len {
-    fn bytes(self) -> usize {
-        usize::from(self.0) * [1, 1, 32, 512][usize::from(self.1 % 4)]
-    }
+    Close { seldom: u8 },
 }
 
 struct Operation {
@@ -136,7 +128,7 @@ impl Owner {
     }
 
     fn filter(&self, choice: u8) -> Filter {
-        let tag = [Tag::bits(0), Tag::bits(1), Tag::mpi(0), Tag::UNTAGGED][usize::from(choice % 4)];
+        let tag = TAGS[usize::from(choice % 4)];
         Filter { source: (choice & 4 != 0).then_some(self.peer), ..Filter::new(tag) }
     }
 
@@ -144,13 +136,13 @@ impl Owner {
     fn post<R>(
         &mut self,
         end: Kind,
-        len: usize,
+        len: u64,
         start: impl FnOnce(&Endpoint, Buffer, Options) -> Result<R>,
     ) -> Option<R> {
         (self.operations.len() < MOST_OPERATIONS).then_some(())?;
         let memory = match end {
-            Kind::Send | Kind::Write => Guarded::fixed(len, PUBLIC),
-            _ => Guarded::writable(len, SECRET),
+            Kind::Send | Kind::Write => Guarded::fixed(len as usize, PUBLIC),
+            _ => Guarded::writable(len as usize, SECRET),
         };
         let options = Options::new(self.operations.len() as u64);
         let posted = start(&self.endpoint, memory.buffer(), options).ok()?;
@@ -224,7 +216,8 @@ impl Owner {
                 Call::Abort => _ = self.endpoint.abort(peer),
                 Call::Remove => _ = self.endpoint.remove(peer),
                 Call::Insert => _ = self.endpoint.insert(&self.peer_address),
-                Call::Close => self.close(),
+                Call::Close { seldom: 0..8 } => self.close(),
+                Call::Close { .. } => {}
             }
         }
     }
