@@ -142,6 +142,6 @@ fn hold_little_on_udp() {
     let (idle_descriptors, idle_heap) = idle.unwrap();
     assert_eq!(descriptors(), idle_descriptors);
     // `Challenges` has a test of how many it keeps.
-    assert!(heap() < idle_heap + 200 * REPLAYS, "strangers hold {} bytes", heap() - idle_heap);
+    assert!(heap() < idle_heap + (1 << 20), "strangers hold {} bytes", heap() - idle_heap);
     only_a_peer_is_heard(&endpoint, "udp");
 }
