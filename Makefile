@@ -6,7 +6,7 @@ DIST_VENV := $(TARGET)/dist-venv
 # Tests use nft and depmod, which need no root but are not on a user's PATH.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo dist test fuzz lint test-rust test-mpi test-pytorch setup-demo setup-dist setup-test
+.PHONY: demo dist test fuzz sanitize test-aarch64 check-macos lint test-rust test-mpi test-pytorch setup-aarch64 setup-demo setup-dist setup-test
 .NOTPARALLEL:
 
 demo: setup-demo
@@ -17,7 +17,7 @@ demo: setup-demo
 dist: setup-dist $(DIST_VENV)/ready
 	scripts/dist $(DIST_VENV) $(TARGET)
 
-test: lint test-rust test-mpi test-pytorch
+test: lint check-macos test-rust test-mpi test-pytorch
 
 lint: setup-test $(VENV)/ready
 	cargo fmt --all --check
@@ -42,7 +42,16 @@ test-pytorch: setup-test $(VENV)/ready
 fuzz: setup-demo
 	fuzz/run
 
-setup-demo setup-dist setup-test: setup-%:
+sanitize: setup-test
+	scripts/sanitize
+
+test-aarch64: setup-aarch64
+	scripts/cross aarch64
+
+check-macos:
+	scripts/cross macos
+
+setup-aarch64 setup-demo setup-dist setup-test: setup-%:
 	@scripts/setup $*
 
 $(VENV)/ready: tests/requirements.txt | setup-test

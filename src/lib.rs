@@ -19,6 +19,9 @@
 //! | Write a client or a server | [`Port`] |
 //! | Build a runtime on raw buffers and a completion queue | [`Endpoint`], [`launch`] |
 
+// What only the providers that need Linux use is left over elsewhere.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod address;
 pub mod atomic;
 mod barrier;
