@@ -5,7 +5,10 @@ use std::{ffi::c_int, mem, ptr};
 use tagwire::{Buffer, Completion, Error, ErrorKind, Posted, Tag};
 use tagwire_ompi_host::{self as host, Handler, Pool, sys::*};
 
-use crate::{MODULE, inbox, peer};
+use crate::{MODULE, peer};
+
+/// The peer group of active messages. Being untagged, they meet no communicator's messages.
+pub const GROUP: u32 = 0;
 
 /// The longest active message. `pml/ob1` moves more than this by get, or in several.
 pub const MAX_SIZE: usize = 32 << 10;
@@ -125,13 +128,7 @@ pub unsafe extern "C" fn send(
         let segment = (*fragment).segment;
         let buffer = Buffer::new(segment.seg_addr.pval.cast(), segment.seg_len as usize);
         let options = Handler::options(&raw mut (*fragment).handler).data(tag.into());
-        match host::endpoint().send(
-            peer::of(endpoint),
-            inbox::GROUP,
-            Tag::UNTAGGED,
-            buffer,
-            options,
-        ) {
+        match host::endpoint().send(peer::of(endpoint), GROUP, Tag::UNTAGGED, buffer, options) {
             Ok(Posted::Pending) => OPAL_SUCCESS,
             Ok(Posted::Done) => {
                 Fragment::sent(fragment, false);

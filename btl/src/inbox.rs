@@ -5,7 +5,7 @@
 
 use std::{
     ffi::{c_int, c_void},
-    mem::{self, MaybeUninit},
+    mem::MaybeUninit,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -13,9 +13,6 @@ use tagwire::{Buffer, Completion, ErrorKind, Filter, Options, Tag};
 use tagwire_ompi_host::{self as host, Handler, sys::*};
 
 use crate::{MODULE, fragment};
-
-/// The peer group of active messages. Being untagged, they meet no communicator's messages.
-pub const GROUP: u32 = 0;
 
 /// Messages beyond these wait inside the endpoint, at the cost of a copy.
 const SLOTS: usize = 32;
@@ -62,7 +59,7 @@ unsafe fn post(slot: *mut Slot) {
     // SAFETY: the slot is static, and nothing is reading it.
     unsafe {
         let buffer = Buffer::new((&raw mut (*slot).bytes).cast(), fragment::MAX_SIZE);
-        let filter = Filter::new(Tag::UNTAGGED).group(GROUP);
+        let filter = Filter::new(Tag::UNTAGGED).group(fragment::GROUP);
         while let Err(error) = host::endpoint().recv(filter, buffer, options) {
             if error.kind() != ErrorKind::Again {
                 fragment::fail(error);
@@ -77,25 +74,14 @@ unsafe fn arrived(handler: *mut Handler, completion: &Completion) {
         return;
     }
     let slot = handler.cast::<Slot>();
-    // SAFETY: the handler is a slot's first field; the callback only reads the descriptor.
+    // SAFETY: the handler is a slot's first field; Open MPI only reads the bytes.
     unsafe {
         host::explain(completion).unwrap_or_else(|error| fragment::fail(error));
-        let tag = completion.data.filter(|&tag| tag < MCA_BTL_TAG_MAX as u64);
-        let trigger = tag.map(|tag| (tag, mca_btl_base_active_message_trigger[tag as usize]));
-        let Some((tag, mca_btl_active_message_callback_t { cbfunc: Some(function), cbdata })) =
-            trigger
-        else {
+        let tag = completion.data.and_then(|tag| u8::try_from(tag).ok());
+        let bytes = (&raw mut (*slot).bytes).cast();
+        if !tag.is_some_and(|tag| tagwire_deliver(&raw mut MODULE, tag, bytes, completion.len)) {
             host::fail_job("a peer sent an active message that Open MPI has no handler for");
-        };
-        let mut segment: mca_btl_base_segment_t = mem::zeroed();
-        segment.seg_addr.pval = (&raw mut (*slot).bytes).cast();
-        segment.seg_len = completion.len as u64;
-        let mut descriptor = mca_btl_base_descriptor_t {
-            des_segments: &mut segment,
-            des_segment_count: 1,
-            ..mem::zeroed()
-        };
-        function(&raw mut MODULE, tag as u8, &mut descriptor, cbdata);
+        }
         post(slot);
     }
 }

@@ -11,14 +11,17 @@ mod peer;
 mod relock;
 mod rma;
 
-use std::{ffi::c_int, mem};
+use std::{
+    ffi::{c_int, c_ulong},
+    mem, ptr,
+};
 
 use tagwire::limits::MAX_MESSAGE;
 use tagwire_ompi_host::{self as host, sys::*};
 
 /// The value to export as `mca_btl_tagwire_component`.
 pub const COMPONENT: mca_btl_base_component_t = mca_btl_base_component_t {
-    btl_version: host::component_header("opal", "btl", [3, 1, 0]),
+    btl_version: host::component_header("opal", "btl", [3, TAGWIRE_BTL_MINOR_VERSION as c_int, 0]),
     btl_data: host::component_data(),
     btl_init: Some(init),
     // The shared endpoint has its own callback.
@@ -32,7 +35,8 @@ const FLAGS: i32 = MCA_BTL_FLAGS_SEND
     | MCA_BTL_FLAGS_PUT
     | MCA_BTL_FLAGS_GET
     | MCA_BTL_FLAGS_ATOMIC_OPS
-    | MCA_BTL_FLAGS_ATOMIC_FOPS;
+    | MCA_BTL_FLAGS_ATOMIC_FOPS
+    | TAGWIRE_BTL_REMOTE_COMPLETION as i32;
 
 static mut MODULE: mca_btl_base_module_t = mca_btl_base_module_t {
     btl_component: &raw mut MODULE_COMPONENT,
@@ -48,7 +52,7 @@ static mut MODULE: mca_btl_base_module_t = mca_btl_base_module_t {
     btl_latency: 1,
     btl_bandwidth: 100_000,
     // Our atomics hold against the processor's, so ranks on a host may take each other's locks
-    // directly. Open MPI 4.1 looks for that bit here, in the wrong field.
+    // directly. Open MPI looks for that bit here, in the wrong field.
     btl_flags: FLAGS as u32 | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
     btl_atomic_flags: atomic::SUPPORTED,
     btl_registration_handle_size: size_of::<memory::Handle>(),
@@ -89,12 +93,33 @@ unsafe extern "C" fn init(
 ) -> *mut *mut mca_btl_base_module_t {
     // SAFETY: this is the component's initialisation. Open MPI frees the list.
     unsafe {
+        if !host::is_wanted() {
+            *count = 0;
+            return ptr::null_mut();
+        }
         let modules = calloc(1, size_of::<usize>()).cast::<*mut mca_btl_base_module_t>();
         if !modules.is_null() {
             host::acquire(mpi_threads);
+            prepare_osc_rdma();
             (*count, *modules) = (1, &raw mut MODULE);
         }
         modules
+    }
+}
+
+unsafe fn prepare_osc_rdma() {
+    let (name, none): (_, c_ulong) = (c"tagwire", 0);
+    // SAFETY: the caller is in MPI_Init, and each value has its variable's type.
+    unsafe {
+        // Saves looking at every rank when a window is made.
+        tagwire_set_default(
+            c"osc_rdma_btls".as_ptr(),
+            name.as_ptr().cast(),
+            name.count_bytes() + 1,
+        );
+        // Its accumulates through a BTL's atomics get derived datatypes wrong.
+        let size = size_of_val(&none);
+        tagwire_set_default(c"osc_rdma_network_max_amo".as_ptr(), (&raw const none).cast(), size);
     }
 }
 

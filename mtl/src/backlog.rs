@@ -13,14 +13,8 @@ use tagwire_ompi_host::{Guarded, Handler, sys::*};
 
 use crate::{
     status::{self, Status},
-    transfer::{Post, Transfer},
+    transfer::{Direction, Post, Transfer},
 };
-
-#[derive(Clone, Copy)]
-pub enum Direction {
-    Send,
-    Recv,
-}
 
 struct Backlog {
     /// Whether the queue holds anything, readable without the lock.

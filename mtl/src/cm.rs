@@ -99,7 +99,7 @@ unsafe fn payload(convertor: *const opal_convertor_t) -> Payload {
     // SAFETY: every convertor has these fields set.
     unsafe {
         let (datatype, count) = ((*convertor).pDesc, (*convertor).count);
-        // For a contiguous send pml/cm prepares only half a convertor, with the base already
+        // For a contiguous send 4.1's pml/cm prepares only half a convertor, with the base already
         // moved to the first byte.
         let prepared = (*convertor).flags as i32 & (CONVERTOR_SEND | CONVERTOR_RECV) != 0;
         let moved = if prepared { 0 } else { (*datatype).true_lb };

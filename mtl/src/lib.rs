@@ -1,18 +1,22 @@
 //! Open MPI's matching transport (MTL) over tagwire: all of MPI point-to-point.
 //!
 //! A communicator's context id is the peer group, and the sender's rank in it travels as
-//! completion data. [`transfer`] posts the operations; [`cm`] offers them to `pml/cm`, and
+//! completion data. [`posting`] posts the operations; [`cm`] offers them to `pml/cm`, and
 //! [`direct`] to the MPI calls themselves.
 
 mod backlog;
 mod cm;
 mod direct;
+mod posting;
 mod probe;
 mod ranks;
 mod status;
 mod transfer;
 
-use std::ffi::c_int;
+use std::{
+    ffi::c_int,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use tagwire::limits::MAX_GROUP;
 use tagwire_ompi_host::{self as host, sys::*};
@@ -53,18 +57,35 @@ static mut MODULE: mca_mtl_base_module_t = mca_mtl_base_module_t {
 /// The MCA variable `mtl_tagwire_direct`.
 static mut DIRECT: bool = true;
 
+/// Whether `pml/cm` has won, in this initialisation: with MPI sessions there can be several.
+static CHOSEN: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" fn register_variables() -> c_int {
     let help = c"Serve sends and receives straight from the MPI calls, not through pml/cm";
-    // SAFETY: the strings and the variable are static.
+    // SAFETY: this is the component's registration. The strings and the variable are static.
     unsafe {
-        tagwire_register_switch(c"mtl".as_ptr(), c"direct".as_ptr(), help.as_ptr(), &raw mut DIRECT)
-    };
-    OPAL_SUCCESS
+        let status = host::register();
+        if status == OPAL_SUCCESS {
+            tagwire_register_switch(
+                c"mtl".as_ptr(),
+                c"direct".as_ptr(),
+                help.as_ptr(),
+                &raw mut DIRECT,
+            );
+        }
+        status
+    }
 }
 
 unsafe extern "C" fn query(module: *mut *mut mca_base_module_t, priority: *mut c_int) -> c_int {
-    // SAFETY: Open MPI passes places for both.
-    unsafe { (*module, *priority) = ((&raw mut MODULE).cast(), PRIORITY) };
+    // SAFETY: Open MPI is selecting an MTL, and passes places for both.
+    unsafe {
+        // Declining later, in `init`, would rule out the other MTLs too.
+        if !host::is_wanted() {
+            return OPAL_ERR_NOT_AVAILABLE;
+        }
+        (*module, *priority) = ((&raw mut MODULE).cast(), PRIORITY);
+    }
     OPAL_SUCCESS
 }
 
@@ -84,14 +105,17 @@ unsafe extern "C" fn add_procs(
     _count: usize,
     _procs: *mut *mut ompi_proc_t,
 ) -> c_int {
-    static ONCE: std::sync::Once = std::sync::Once::new();
+    if CHOSEN.swap(true, Relaxed) {
+        return OPAL_SUCCESS;
+    }
     // SAFETY: the first call comes from MPI_Init, before any request exists.
-    ONCE.call_once(|| unsafe {
+    unsafe {
         if DIRECT {
             direct::install();
         }
-    });
-    OPAL_SUCCESS
+        // Windows need the BTLs, which Open MPI 5.0 starts only for pml/ob1.
+        mca_bml_base_init(false, host::threaded())
+    }
 }
 
 /// Open MPI calls this only when it finalizes, and the endpoint is about to close.
@@ -110,5 +134,6 @@ unsafe extern "C" fn finalize(_: *mut mca_mtl_base_module_t) -> c_int {
         direct::free_spares();
         host::release();
     }
+    CHOSEN.store(false, Relaxed);
     OPAL_SUCCESS
 }

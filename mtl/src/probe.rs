@@ -6,9 +6,10 @@ use tagwire::{Claim, Endpoint, Filter, Result};
 use tagwire_ompi_host::{self as host, Pool, sys::*};
 
 use crate::{
-    backlog::{self, Direction},
+    backlog,
     ranks::Envelope,
     status::{self, Status},
+    transfer::Direction,
 };
 
 /// What an `MPI_Message` points to.

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use tagwire::{Filter, Peer, Result, Tag};
-use tagwire_ompi_host::{Ranks, sys::*};
+use tagwire_ompi_host::{Ranks, context_id, sys::*};
 
 /// One rank of one communicator, and a tag. For a receive, both may be wildcards.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Envelope {
     #[inline]
     pub unsafe fn group(self) -> u32 {
         // SAFETY: the caller's promise.
-        unsafe { (*self.comm).c_contextid }
+        unsafe { context_id(self.comm) }
     }
 
     /// # Safety

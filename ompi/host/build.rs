@@ -1,4 +1,7 @@
-//! Generates bindings to the Open MPI whose `mpicc` is on `PATH`, and compiles the shim.
+//! Generates bindings to one Open MPI, and compiles the C under `c/`.
+//!
+//! `MPICC` names its compiler wrapper, by default the one on `PATH`. `OMPI_INCLUDE` lists the
+//! folders of its internal headers, if they were not installed with it.
 
 use std::{env, error::Error, path::PathBuf, process::Command};
 
@@ -6,11 +9,11 @@ const INSTALL: &str = "on Debian: apt-get install libopenmpi-dev libclang-dev";
 
 /// What the components use, besides the types that these refer to.
 const ITEMS: &[&str] = &[
-    "tagwire_.*",
+    "(tagwire|TAGWIRE)_.*",
     "mca_(mtl|btl|coll)_base_(component|module)_t",
     "mca_coll_base_module_t_class",
     "OMPI_COMM_INTER",
-    "mca_btl_base_active_message_trigger",
+    "mca_bml_base_init",
     "mca_pml",
     "ompi_(win|osc_base_component|osc_base_module)_t",
     "ompi_datatype_get_single_predefined_type_from_args",
@@ -39,8 +42,9 @@ fn main() {
 }
 
 fn build() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=shim.c");
-    println!("cargo::rerun-if-changed=shim.h");
+    println!("cargo::rerun-if-changed=c");
+    println!("cargo::rerun-if-env-changed=MPICC");
+    println!("cargo::rerun-if-env-changed=OMPI_INCLUDE");
     let includes = include_folders()?;
     let mut flags: Vec<String> = includes.iter().map(|at| format!("-I{}", at.display())).collect();
     if env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64" {
@@ -49,8 +53,10 @@ fn build() -> Result<(), Box<dyn Error>> {
     }
 
     bindgen::builder()
-        .header("shim.h")
+        .header("c/shim.h")
         .clang_args(&flags)
+        // Older clangs lack the type, and nothing that is bound uses it.
+        .clang_arg("-D_Float16=short")
         .allowlist_item(ITEMS.join("|"))
         .default_macro_constant_type(bindgen::MacroTypeVariation::Signed)
         .prepend_enum_name(false)
@@ -59,37 +65,42 @@ fn build() -> Result<(), Box<dyn Error>> {
         .formatter(bindgen::Formatter::None)
         .generate()?
         .write_to_file(PathBuf::from(env::var("OUT_DIR")?).join("bindings.rs"))?;
-    cc::Build::new().file("shim.c").flags(&flags).warnings(false).try_compile("tagwire_shim")?;
+    let sources = ["c/fit.c", "c/shim.c", "c/version.c"];
+    cc::Build::new().files(sources).flags(&flags).warnings(false).try_compile("tagwire_shim")?;
 
     for folder in mpicc("libdirs")? {
         println!("cargo::rustc-link-search=native={}", folder.display());
     }
+    // libmpi brings its own libopen-pal. Naming that would load a second one into another series.
     println!("cargo::rustc-link-lib=mpi");
-    println!("cargo::rustc-link-lib=open-pal");
     Ok(())
 }
 
 /// The public include folders, and the one under them that holds the internal headers.
 fn include_folders() -> Result<Vec<PathBuf>, String> {
+    if let Some(folders) = env::var_os("OMPI_INCLUDE") {
+        return Ok(env::split_paths(&folders).collect());
+    }
     let public = mpicc("incdirs")?;
     let internal = public
         .iter()
         .map(|folder| folder.join("openmpi"))
         .find(|folder| folder.join("ompi/mca/mtl/mtl.h").exists())
         .ok_or(format!(
-            "the Open MPI on PATH has no internal headers under {public:?}; \
-             use one configured with --with-devel-headers ({INSTALL})"
+            "this Open MPI has no internal headers under {public:?}; \
+             use `tagwire build --source`, or install them ({INSTALL})"
         ))?;
     println!("cargo::rerun-if-changed={}", internal.join("opal_config.h").display());
     Ok([public, vec![internal]].concat())
 }
 
 fn mpicc(question: &str) -> Result<Vec<PathBuf>, String> {
-    match Command::new("mpicc").arg(format!("--showme:{question}")).output() {
+    let program = env::var_os("MPICC").unwrap_or("mpicc".into());
+    match Command::new(&program).arg(format!("--showme:{question}")).output() {
         Ok(output) if output.status.success() => {
             Ok(String::from_utf8_lossy(&output.stdout).split_whitespace().map(Into::into).collect())
         }
-        Ok(_) => Err(format!("the mpicc on PATH is not Open MPI's ({INSTALL})")),
-        Err(error) => Err(format!("cannot run mpicc: {error} ({INSTALL})")),
+        Ok(_) => Err(format!("{} is not Open MPI's ({INSTALL})", program.display())),
+        Err(error) => Err(format!("cannot run {}: {error} ({INSTALL})", program.display())),
     }
 }

@@ -4,20 +4,15 @@ use std::ffi::{c_int, c_void};
 
 use tagwire_ompi_host::{Payload, sys::*};
 
-use super::{Request, buffered};
+use super::{
+    buffered,
+    request::{Plan, Request},
+};
 use crate::{
     ranks::Envelope,
     status::{self, Status},
     transfer::Transfer,
 };
-
-#[derive(Clone, Copy)]
-pub struct Plan {
-    payload: Payload,
-    envelope: Envelope,
-    /// `None` for a receive.
-    mode: Option<mca_pml_base_send_mode_t>,
-}
 
 impl Plan {
     unsafe fn into_request(self) -> *mut ompi_request_t {

@@ -10,7 +10,6 @@ use std::{
 use tagwire::Completion;
 use tagwire_ompi_host::{self as host, Handler, Payload, Pool, sys::*};
 
-use super::persistent::{self, Plan};
 use crate::{
     ranks::Envelope,
     status::{self, Status},
@@ -34,8 +33,16 @@ pub struct Request {
     /// A derived datatype that the request holds, or null.
     datatype: *mut ompi_datatype_t,
     transfer: Transfer,
-    /// What a persistent request starts.
     pub plan: Option<Plan>,
+}
+
+/// What a persistent request starts.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub payload: Payload,
+    pub envelope: Envelope,
+    /// `None` for a receive.
+    pub mode: Option<mca_pml_base_send_mode_t>,
 }
 
 /// # Safety
@@ -99,7 +106,8 @@ impl Request {
         // SAFETY: constructs the object at its final address.
         unsafe { tagwire_request_construct(&mut this.ompi) };
         this.ompi.req_type = OMPI_REQUEST_PML;
-        this.ompi.req_start = Some(persistent::start);
+        // SAFETY: the table is written only in MPI_Init.
+        this.ompi.req_start = unsafe { mca_pml.pml_start };
         this.ompi.req_free = Some(Self::free);
         this.ompi.req_cancel = Some(Self::cancel);
         this.transfer.handler = Handler(Self::completed);

@@ -24,7 +24,7 @@ const PRIORITY: c_int = 45;
 pub const COMPONENT: mca_coll_base_component_t = mca_coll_base_component_t {
     collm_version: mca_base_component_t {
         mca_close_component: Some(counts::report),
-        ..host::component_header("ompi", "coll", [2, 0, 0])
+        ..host::component_header("ompi", "coll", [2, TAGWIRE_COLL_MINOR_VERSION as c_int, 0])
     },
     collm_data: host::component_data(),
     collm_init_query: Some(init),

@@ -161,7 +161,7 @@ impl Site {
     unsafe fn new_driver(self) -> Result<*mut Driver> {
         // SAFETY: promised to `new`. The driver is written before anything is posted.
         unsafe {
-            let (group, ranks) = ((*self.comm).c_contextid, (*self.comm).c_local_group);
+            let (group, ranks) = (host::context_id(self.comm), (*self.comm).c_local_group);
             let member = |rank| {
                 Ok(Member { peer: host::peer_named(tagwire_name_of_rank(ranks, rank))?, group })
             };

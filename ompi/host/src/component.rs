@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use crate::sys::*;
+use crate::{admission, sys::*};
 
 /// The header of the component `tagwire` in `framework`, whose interface has `version`.
 pub const fn component_header(
@@ -26,6 +26,7 @@ pub const fn component_header(
         mca_component_major_version: OMPI_MAJOR_VERSION,
         mca_component_minor_version: OMPI_MINOR_VERSION,
         mca_component_release_version: OMPI_RELEASE_VERSION,
+        mca_register_component_params: Some(admission::register),
         // SAFETY: the rest is optional functions and flags.
         ..unsafe { std::mem::zeroed() }
     }

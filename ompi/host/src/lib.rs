@@ -4,21 +4,26 @@
 //! Every entry point is `extern "C"`, which is the panic barrier: a panic prints its message and
 //! aborts the rank there, without unwinding into Open MPI.
 
+mod admission;
 mod component;
 mod datatype;
 pub mod element;
 mod endpoint;
+mod lifecycle;
 mod object;
 mod peers;
+mod pieces;
 mod progress;
 mod report;
 mod threads;
 mod walk;
 
+pub use admission::{is_wanted, register};
 pub use component::{component_data, component_header};
 pub use datatype::Payload;
-pub use endpoint::{acquire, endpoint, is_open, release};
-pub use object::{release_object, retain_object};
+pub use endpoint::endpoint;
+pub use lifecycle::{acquire, is_open, release};
+pub use object::{context_id, release_object, retain_object};
 pub use peers::{Ranks, explain, peer_named};
 pub use progress::{Handler, progress, wait_until};
 pub use report::{fail_job, report};

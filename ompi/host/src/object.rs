@@ -1,8 +1,25 @@
-//! Reference counts of Open MPI's objects.
+//! Open MPI's objects.
 
 use std::sync::atomic::AtomicI32;
 
 use crate::{count, sys, threaded};
+
+/// The number that all ranks of a communicator know it by.
+///
+/// # Safety
+/// The communicator is valid.
+#[inline(always)]
+pub unsafe fn context_id(comm: *const sys::ompi_communicator_t) -> u32 {
+    // SAFETY: the caller's promise; the field at this offset is a `uint32_t`.
+    unsafe { comm.byte_add(sys::TAGWIRE_CONTEXT_ID_OFFSET as usize).cast::<u32>().read() }
+}
+
+/// Its C type depends on the atomics that Open MPI was configured with.
+#[inline(always)]
+unsafe fn references(object: *mut sys::opal_object_t) -> *mut i32 {
+    // SAFETY: the caller passes a live object.
+    unsafe { (&raw mut (*object).obj_reference_count).cast() }
+}
 
 /// Keeps `object` alive until [`release_object`].
 ///
@@ -12,7 +29,7 @@ use crate::{count, sys, threaded};
 pub unsafe fn retain_object<T>(object: *mut T) {
     let object = object.cast::<sys::opal_object_t>();
     // SAFETY: the caller's promise.
-    count(unsafe { AtomicI32::from_ptr(&raw mut (*object).obj_reference_count) }, 1);
+    count(unsafe { AtomicI32::from_ptr(references(object)) }, 1);
 }
 
 /// Gives up one reference, and destroys the object with the last.
@@ -24,8 +41,8 @@ pub unsafe fn release_object<T>(object: *mut T) {
     let object = object.cast::<sys::opal_object_t>();
     // SAFETY: the caller's promise.
     unsafe {
-        if !threaded() && (*object).obj_reference_count > 1 {
-            (*object).obj_reference_count -= 1;
+        if !threaded() && *references(object) > 1 {
+            *references(object) -= 1;
         } else {
             sys::tagwire_release(object);
         }

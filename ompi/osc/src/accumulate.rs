@@ -11,9 +11,9 @@ use tagwire::{
     atomic::{self, Op, Type},
     limits::MAX_ATOMIC_BYTES,
 };
-use tagwire_ompi_host::{self as host, Handler, Payload, Walk, sys::*};
+use tagwire_ompi_host::{self as host, Handler, Payload, Walk, element, sys::*};
 
-use crate::{element, window::Window};
+use crate::window::Window;
 
 /// The arguments of any of MPI's accumulate calls.
 pub struct Call<'a> {

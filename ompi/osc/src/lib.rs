@@ -10,7 +10,7 @@ mod window;
 
 use std::ffi::{c_int, c_void};
 
-use tagwire_ompi_host::{self as host, element, sys::*};
+use tagwire_ompi_host::{self as host, sys::*};
 
 /// The value to export as `mca_osc_tagwire_component`.
 pub const COMPONENT: ompi_osc_base_component_t = ompi_osc_base_component_t {

@@ -1,8 +1,9 @@
 /* Open MPI's internal headers, and functions for what they offer only as macros or inline. */
-#include "ompi_config.h"
+#include "version.h"
 
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/bml/base/base.h"
 #include "ompi/mca/coll/coll.h"
 #include "ompi/mca/mtl/mtl.h"
 #include "ompi/mca/osc/osc.h"
@@ -17,15 +18,21 @@
 #include "opal/mca/btl/btl.h"
 #include "opal/runtime/opal_progress.h"
 
+/* Writes why this build cannot run in this Open MPI, if it cannot. `room` is 256 or more. */
+bool tagwire_misfit(char *reason, size_t room);
+/* The user's selections of MTLs and BTLs, or NULL. */
+const char *tagwire_mtl_selection(void);
+const char *tagwire_btl_selection(void);
+/* The file that Open MPI loaded this library from. */
+const char *tagwire_library_path(void);
+
 uint32_t tagwire_world_rank(void);
 bool tagwire_first_on_host(void);
 bool tagwire_yields_when_idle(void);
 bool tagwire_finalizing(void);
 void tagwire_register_switch(const char *framework, const char *name, const char *help, bool *value);
-
-/* The modex. What tagwire_fetch returns is the caller's to free. */
-int tagwire_publish(const uint8_t *bytes, size_t len);
-int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len);
+/* Sets an MCA variable that the user has not. */
+void tagwire_set_default(const char *name, const void *value, size_t size);
 
 opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank);
 bool tagwire_spans_hosts(ompi_communicator_t *comm);

@@ -1,14 +1,23 @@
 #include "shim.h"
 
+#include <dlfcn.h>
+
+#include "ompi/mca/mtl/base/base.h"
 #include "ompi/mca/osc/base/base.h"
 #include "ompi/runtime/mpiruntime.h"
 #include "ompi/runtime/params.h"
-#include "opal/mca/pmix/pmix.h"
+#include "opal/mca/btl/base/base.h"
 
-#define ADDRESS_KEY "tagwire.address"
-
-/* Exported, but declared in no header. opal_progress learns it only at the end of MPI_Init. */
+/* Not every release declares it in a header. opal_progress learns it only at the end of MPI_Init. */
 extern bool ompi_mpi_yield_when_idle;
+
+const char *tagwire_mtl_selection(void) { return ompi_mtl_base_framework.framework_selection; }
+const char *tagwire_btl_selection(void) { return opal_btl_base_framework.framework_selection; }
+
+const char *tagwire_library_path(void) {
+    Dl_info place;
+    return dladdr(tagwire_library_path, &place) ? place.dli_fname : NULL;
+}
 
 uint32_t tagwire_world_rank(void) { return OPAL_PROC_MY_NAME.vpid; }
 bool tagwire_first_on_host(void) { return opal_process_info.my_local_rank <= 0; }
@@ -20,16 +29,12 @@ void tagwire_register_switch(const char *framework, const char *name, const char
                           MCA_BASE_VAR_FLAG_DWG, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY, value);
 }
 
-int tagwire_publish(const uint8_t *bytes, size_t len) {
-    int status;
-    OPAL_MODEX_SEND_STRING(status, OPAL_PMIX_GLOBAL, ADDRESS_KEY, bytes, len);
-    return status;
-}
-
-int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len) {
-    int status;
-    OPAL_MODEX_RECV_STRING(status, ADDRESS_KEY, &name, bytes, len);
-    return status;
+void tagwire_set_default(const char *name, const void *value, size_t size) {
+    int index;
+    mca_base_var_source_t source;
+    if (mca_base_var_find_by_name(name, &index) == OPAL_SUCCESS &&
+        mca_base_var_get_value(index, NULL, &source, NULL) == OPAL_SUCCESS && source == MCA_BASE_VAR_SOURCE_DEFAULT)
+        mca_base_var_set_value(index, value, size, MCA_BASE_VAR_SOURCE_SET, NULL);
 }
 
 opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank) {
@@ -61,5 +66,12 @@ void tagwire_request_complete(ompi_request_t *request) {
     ompi_request_complete(request, true);
 }
 void tagwire_request_retire(ompi_request_t *request) { OMPI_REQUEST_FINI(request); }
-ompi_message_t *tagwire_message_new(void) { return ompi_message_alloc(); }
-void tagwire_message_free(ompi_message_t *message) { ompi_message_return(message); }
+
+/* Not from Open MPI's free list, whose locking depends on the compiler that built it. */
+ompi_message_t *tagwire_message_new(void) { return OBJ_NEW(ompi_message_t); }
+
+void tagwire_message_free(ompi_message_t *message) {
+    if (message->m_f_to_c_index != MPI_UNDEFINED)
+        opal_pointer_array_set_item(&ompi_message_f_to_c_table, message->m_f_to_c_index, NULL);
+    OBJ_RELEASE(message);
+}

@@ -1,0 +1,36 @@
+/* All that differs between Open MPI 4.1 and 5.0. version.c has the functions. */
+#pragma once
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "opal/mca/btl/btl.h"
+
+#define TAGWIRE_SERIES (OMPI_MAJOR_VERSION * 100 + OMPI_MINOR_VERSION)
+#if TAGWIRE_SERIES != 401 && TAGWIRE_SERIES != 500
+#error "tagwire's components are for Open MPI 4.1 and 5.0"
+#endif
+
+enum {
+#if TAGWIRE_SERIES == 500
+    /* The same on every rank, since the MTL does not offer extended context ids. */
+    TAGWIRE_CONTEXT_ID_OFFSET = offsetof(ompi_communicator_t, c_index),
+    TAGWIRE_BTL_MINOR_VERSION = 3,
+    TAGWIRE_COLL_MINOR_VERSION = 4,
+    TAGWIRE_BTL_REMOTE_COMPLETION = MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION,
+#else
+    TAGWIRE_CONTEXT_ID_OFFSET = offsetof(ompi_communicator_t, c_contextid),
+    TAGWIRE_BTL_MINOR_VERSION = 1,
+    TAGWIRE_COLL_MINOR_VERSION = 0,
+    TAGWIRE_BTL_REMOTE_COMPLETION = 0,
+#endif
+};
+
+/* The modex. What tagwire_fetch returns is the caller's to free. */
+int tagwire_publish(const uint8_t *bytes, size_t len);
+int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len);
+
+/* Gives an active message to its handler, and says whether it has one. */
+bool tagwire_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag, void *bytes, size_t len);
+
+/* What this job has turned on that the components cannot serve, and how to turn it off; or NULL. */
+const char *tagwire_obstacle(void);
