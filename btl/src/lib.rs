@@ -11,10 +11,7 @@ mod peer;
 mod relock;
 mod rma;
 
-use std::{
-    ffi::{c_int, c_ulong},
-    mem, ptr,
-};
+use std::{ffi::c_int, mem, ptr};
 
 use tagwire::limits::MAX_MESSAGE;
 use tagwire_ompi_host::{self as host, sys::*};
@@ -100,26 +97,9 @@ unsafe extern "C" fn init(
         let modules = calloc(1, size_of::<usize>()).cast::<*mut mca_btl_base_module_t>();
         if !modules.is_null() {
             host::acquire(mpi_threads);
-            prepare_osc_rdma();
             (*count, *modules) = (1, &raw mut MODULE);
         }
         modules
-    }
-}
-
-unsafe fn prepare_osc_rdma() {
-    let (name, none): (_, c_ulong) = (c"tagwire", 0);
-    // SAFETY: the caller is in MPI_Init, and each value has its variable's type.
-    unsafe {
-        // Saves looking at every rank when a window is made.
-        tagwire_set_default(
-            c"osc_rdma_btls".as_ptr(),
-            name.as_ptr().cast(),
-            name.count_bytes() + 1,
-        );
-        // Its accumulates through a BTL's atomics get derived datatypes wrong.
-        let size = size_of_val(&none);
-        tagwire_set_default(c"osc_rdma_network_max_amo".as_ptr(), (&raw const none).cast(), size);
     }
 }
 

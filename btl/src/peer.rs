@@ -17,6 +17,8 @@ pub unsafe extern "C" fn add_procs(
     endpoints: *mut *mut mca_btl_base_endpoint_t,
     reachable: *mut opal_bitmap_t,
 ) -> c_int {
+    // SAFETY: under pml/ob1 the first call is in MPI_Init, and under pml/cm the MTL has made one.
+    unsafe { host::prepare_osc_rdma() };
     for index in 0..count {
         // SAFETY: both lists have `count` entries; the bitmap is optional.
         unsafe {

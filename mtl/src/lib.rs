@@ -113,6 +113,7 @@ unsafe extern "C" fn add_procs(
         if DIRECT {
             direct::install();
         }
+        host::prepare_osc_rdma();
         // Windows need the BTLs, which Open MPI 5.0 starts only for pml/ob1.
         mca_bml_base_init(false, host::threaded())
     }

@@ -11,7 +11,12 @@
 /* Not every release declares it in a header. opal_progress learns it only at the end of MPI_Init. */
 extern bool ompi_mpi_yield_when_idle;
 
-const char *tagwire_mtl_selection(void) { return ompi_mtl_base_framework.framework_selection; }
+/* Open MPI 4.1 starts the BTLs before it has read this. */
+const char *tagwire_mtl_selection(void) {
+    const char *selection = ompi_mtl_base_framework.framework_selection;
+    return selection ? selection : getenv("OMPI_MCA_mtl");
+}
+
 const char *tagwire_btl_selection(void) { return opal_btl_base_framework.framework_selection; }
 
 const char *tagwire_library_path(void) {

@@ -43,9 +43,8 @@ pub unsafe extern "C" fn register() -> c_int {
 /// # Safety
 /// Called in `MPI_Init`, while Open MPI selects components.
 pub unsafe fn is_wanted() -> bool {
-    static WANTED: OnceLock<bool> = OnceLock::new();
     // SAFETY: the caller's promise; each function returns a string or null.
-    *WANTED.get_or_init(|| unsafe {
+    unsafe {
         let selections = [text(sys::tagwire_mtl_selection()), text(sys::tagwire_btl_selection())];
         let selected = selections.iter().any(|selection| names_tagwire(selection));
         if !selected && !text(sys::tagwire_library_path()).contains("/.openmpi/components/") {
@@ -59,7 +58,7 @@ pub unsafe fn is_wanted() -> bool {
             report::report(format_args!("not used: {obstacle}"));
         }
         obstacle.is_empty()
-    })
+    }
 }
 
 fn names_tagwire(selection: &str) -> bool {
