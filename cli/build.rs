@@ -1,12 +1,16 @@
-//! Builds the plug-in libraries, for the command to carry.
+//! Builds the plug-in libraries, and collects their source, for the command to carry.
 //!
 //! Stable cargo cannot depend on a cdylib as an artifact, and builds build-dependencies without
 //! LTO, so this runs a second cargo with a target directory of its own.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+#[path = "src/digest.rs"]
+mod digest;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
+
+use digest::digest;
 
 /// A package, the library that it builds, and what that is called in `OUT_DIR`.
 type Library = (&'static str, &'static str, &'static str);
@@ -18,16 +22,13 @@ const OTHER_HOSTS: Library = ("tagwire-plugins", "libtagwire_plugins", "other-ho
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let workspace = package.parent().expect("the package is inside the workspace");
     let mut wanted = Vec::new();
-    if env::var_os("CLIPPY_ARGS").is_some() || variable("CARGO_CFG_TARGET_OS") != "linux" {
-        println!("cargo::rustc-env=PLUGIN_OBSTACLE=it was only linted, or not built for Linux");
-    } else {
+    if env::var_os("CLIPPY_ARGS").is_none() && variable("CARGO_CFG_TARGET_OS") == "linux" {
         wanted.push(OTHER_HOSTS);
-        match obstacle() {
-            None => wanted.push(OPEN_MPI),
-            Some(reason) => println!("cargo::rustc-env=PLUGIN_OBSTACLE={reason}"),
-        }
-        build(&wanted, &out)?;
+        wanted.extend(has_open_mpi_headers().then_some(OPEN_MPI));
+        build(&wanted, workspace, &out)?;
     }
     let mut contents = Vec::new();
     for library @ (_, _, file) in [OPEN_MPI, OTHER_HOSTS] {
@@ -37,45 +38,67 @@ fn main() -> io::Result<()> {
         contents.push(fs::read(out.join(file))?);
     }
     println!("cargo::rustc-env=PLUGIN_DIGEST={}", digest(contents));
-    Ok(())
-}
-
-fn digest(contents: impl Hash) -> String {
-    let mut hasher = DefaultHasher::new();
-    contents.hash(&mut hasher);
-    format!("{:016x}", hasher.finish())
+    collect_source(workspace, &out)
 }
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
 }
 
-/// Why the Open MPI plug-in is left out, if it is.
-fn obstacle() -> Option<&'static str> {
+/// Without them the command carries no components, and `tagwire mpirun` says how to get some.
+fn has_open_mpi_headers() -> bool {
+    println!("cargo::rerun-if-env-changed=MPICC");
+    println!("cargo::rerun-if-env-changed=OMPI_INCLUDE");
     let ask = |question| {
-        let answer = Command::new("mpicc").arg(question).output().ok()?;
-        String::from_utf8(answer.stdout).ok()
+        let mpicc = env::var_os("MPICC").unwrap_or("mpicc".into());
+        String::from_utf8(Command::new(mpicc).arg(question).output().ok()?.stdout).ok()
     };
     let version = ask("--showme:version").unwrap_or_default();
     let folders = ask("--showme:incdirs").unwrap_or_default();
-    let has_header = |folder| Path::new(folder).join("ompi/mca/mtl/mtl.h").exists();
-    let reason = if !version.contains("Open MPI 4.1.") {
-        "Open MPI 4.1's mpicc was not on PATH"
-    } else if !folders.split_whitespace().any(has_header) {
-        "Open MPI's internal headers (--with-devel-headers) were missing"
-    } else {
-        return None;
-    };
-    println!("cargo::warning=the Open MPI plug-in is left out: {reason}");
-    // A file that never exists, so that the next build looks again.
-    println!("cargo::rerun-if-changed=open-mpi-headers");
-    Some(reason)
+    let has_header = |folder| Path::new(folder).join("openmpi/ompi/mca/mtl/mtl.h").exists();
+    let found = ["Open MPI 4.1.", "Open MPI 5.0."].iter().any(|series| version.contains(series))
+        && (env::var_os("OMPI_INCLUDE").is_some() || folders.split_whitespace().any(has_header));
+    if !found {
+        println!(
+            "cargo::warning=the Open MPI components are left out: mpicc is not that of an Open MPI 4.1 or 5.0 with internal headers"
+        );
+        // A file that never exists, so that the next build looks again.
+        println!("cargo::rerun-if-changed=open-mpi-headers");
+    }
+    found
+}
+
+/// Cargo reads the whole workspace even to build one package, so all its code and manifests go.
+fn collect_source(workspace: &Path, out: &Path) -> io::Result<()> {
+    const IN_COMPONENTS: [&str; 6] = ["Cargo.lock", "Cargo.toml", "btl", "mtl", "ompi", "src"];
+    const ELSEWHERE: [&str; 5] = ["README.md", "benches", "cli", "examples", "plugins"];
+    let mut files = Vec::new();
+    for path in IN_COMPONENTS {
+        println!("cargo::rerun-if-changed={}", workspace.join(path).display());
+        read_source(workspace, path, &mut files)?;
+    }
+    println!("cargo::rustc-env=SOURCE_DIGEST={}", digest(&files));
+    ELSEWHERE.iter().try_for_each(|path| read_source(workspace, path, &mut files))?;
+    fs::write(out.join("source.rs"), format!("{files:?}"))
+}
+
+fn read_source(workspace: &Path, path: &str, files: &mut Vec<(String, String)>) -> io::Result<()> {
+    let whole = workspace.join(path);
+    if whole.is_dir() && !whole.join("CACHEDIR.TAG").exists() {
+        let names = fs::read_dir(whole)?.flatten().map(|entry| entry.file_name().into_string());
+        let mut names: Vec<_> = names.flatten().collect();
+        names.sort();
+        names
+            .iter()
+            .try_for_each(|name| read_source(workspace, &format!("{path}/{name}"), files))?;
+    } else if [".c", ".h", ".lock", ".md", ".rs", ".toml"].iter().any(|kind| path.ends_with(kind)) {
+        files.push((path.into(), fs::read_to_string(whole)?));
+    }
+    Ok(())
 }
 
 /// One cargo builds them all, so that they share the compiled core and link side by side.
-fn build(libraries: &[Library], out: &Path) -> io::Result<()> {
-    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
-    let workspace = package.parent().expect("the package is inside the workspace");
+fn build(libraries: &[Library], workspace: &Path, out: &Path) -> io::Result<()> {
     let (profile, triple) = (variable("PROFILE"), variable("TARGET"));
     // OUT_DIR is renamed whenever the command's dependencies change. Its grandparent is not.
     let mut target = out.ancestors().nth(2).expect("OUT_DIR is nested").join(OPEN_MPI.0);

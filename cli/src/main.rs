@@ -1,28 +1,24 @@
 //! The `tagwire` command.
 
 mod commands;
+mod digest;
 mod doctor;
+mod launcher;
+mod mpich;
 mod ompi;
-mod other_hosts;
 mod perf;
+mod plugins;
 mod run;
 mod settings;
+mod terminal;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Tagged messaging and one-sided communication for MPI programs.
-#[derive(Parser)]
-#[command(name = "tagwire", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
 fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    commands::Command::parse().run().unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind != Some(io::ErrorKind::BrokenPipe) {
             eprintln!("tagwire: {error:#}");

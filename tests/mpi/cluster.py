@@ -18,6 +18,14 @@ ADDRESSES = {"alpha": "10.77.0.1", "beta": "10.77.0.2"}
 LINK = "10.77.0.0/24"
 UNSHARE = ["unshare", "--net", "--uts", "--mount", "--ipc"]
 
+OPTIONS = [
+    *("--mca", "plm_rsh_agent", f"{SHARED}/remote-shell"),
+    # Open MPI's own daemons are misled by the bridge.
+    *("--mca", "oob_tcp_if_include", LINK),
+    # Each daemon takes the machine's cores for its own.
+    *("--mca", "mpi_yield_when_idle", "1", "--bind-to", "none"),
+]
+
 # Runs in the shared folder, and lives until its input is closed.
 BOOT = f"""
 set -e
@@ -65,14 +73,7 @@ class Cluster:
 
     def mpirun(self, arguments: Words, variables: Variables = UNSET) -> Outcome:
         """`tagwire mpirun` on alpha."""
-        options = [
-            *("--mca", "plm_rsh_agent", f"{SHARED}/remote-shell"),
-            # Open MPI's own daemons are misled by the bridge.
-            *("--mca", "oob_tcp_if_include", LINK),
-            # Each daemon takes the machine's cores for its own.
-            *("--mca", "mpi_yield_when_idle", "1", "--bind-to", "none"),
-        ]
-        command: Words = [SHARED / "tagwire", "mpirun", *options, *arguments]
+        command: Words = [SHARED / "tagwire", "mpirun", *OPTIONS, *arguments]
         return self.on("alpha", command, {"TAGWIRE_STATS": "1", **variables})
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ def cannot(reason: str) -> None:
 
 def environment(variables: Variables) -> dict[str, str]:
     """The caller's environment, less whatever would steer tagwire or Open MPI."""
-    steers = ("TAGWIRE_", "OMPI_MCA_", "FI_", "MPIR_CVAR_", "NCCL_", "SLURM_", "PBS_")
+    steers = ("TAGWIRE_", "OMPI_MCA_", "PRTE_MCA_", "FI_", "MPIR_CVAR_", "NCCL_", "SLURM_", "PBS_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
     return inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
 
@@ -127,10 +127,10 @@ def run(command: Words, variables: Variables = UNSET, deadline: float = 120) -> 
     return finish(start(command, variables), deadline)
 
 
-def compile_c(source: Path, folder: Path) -> Path:
+def compile_c(source: Path, folder: Path, mpi: Variables = UNSET) -> Path:
     program = folder / source.stem
     flags = ["-O1", "-g", "-Wall", "-pthread"]
-    run(["mpicc", *flags, source, "-o", program, "-lm"]).succeeded()
+    run(["mpicc", *flags, source, "-o", program, "-lm"], mpi).succeeded()
     return program
 
 
@@ -145,9 +145,12 @@ class Tagwire:
 
     path: Path
     cache: Path
+    # For every run, such as those that choose the MPI.
+    variables: Variables = field(default_factory=dict)
 
     def start(self, arguments: Words, variables: Variables = UNSET) -> subprocess.Popen[str]:
-        usual = ON_LOOPBACK | {"XDG_CACHE_HOME": str(self.cache), "TAGWIRE_STATS": "1"}
+        own = {"XDG_CACHE_HOME": str(self.cache), "XDG_DATA_HOME": str(self.cache / "data")}
+        usual = ON_LOOPBACK | own | {"TAGWIRE_STATS": "1", **self.variables}
         return start([self.path, *arguments], usual | dict(variables))
 
     def run(self, arguments: Words, variables: Variables = UNSET) -> Outcome:

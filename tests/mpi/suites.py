@@ -15,6 +15,8 @@ from launch import ROOT, UNSET, Variables, cannot, run
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tagwire-suites"
 MPI4PY = "mpi4py-3.1.4"
 MPI4PY_SHA256 = "17858f2ebc623220d0120d1fa8d428d033dde749c4bc35b33d81a66ad7f93480"
+OPEN_MPI_5 = "5.0.7"
+OPEN_MPI_5_SHA256 = "97f10c04e9b9a1771db3fd005009e4c07afa3ce739f940e41eb0fc7397cb9473"
 
 
 def cached(name: str, build: Callable[[Path], None]) -> Path:
@@ -30,17 +32,57 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def mpich() -> Path:
-    """The prefix of conda-forge's MPICH 5, which brings libfabric 2.x."""
+def conda(name: str, *packages: str) -> Path:
+    """A prefix with these packages from conda-forge."""
 
     def build(folder: Path) -> None:
         if not shutil.which("micromamba"):
-            cannot("MPICH 5 and libfabric 2.x are fetched with micromamba")
+            cannot(f"{name} is fetched with micromamba")
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(folder / "prefix")]
         channel = ["--override-channels", "--channel", "conda-forge"]
-        run([*create, *channel, "mpich=5.0.2", "libfabric=2.6"], deadline=900).succeeded()
+        run([*create, *channel, *packages], deadline=900).succeeded()
 
-    return cached("mpich-5.0.2", build) / "prefix"
+    return cached(name, build) / "prefix"
+
+
+def mpich() -> Path:
+    """The prefix of conda-forge's MPICH 5, which brings libfabric 2.x."""
+    return conda("mpich-5.0.2", "mpich=5.0.2", "libfabric=2.6")
+
+
+def open_mpi_5() -> Path:
+    """The prefix of conda-forge's Open MPI 5.0, which has CUDA support and no internal headers."""
+    return conda(f"openmpi-{OPEN_MPI_5}", f"openmpi={OPEN_MPI_5}", "libfabric=2.6")
+
+
+def open_mpi_5_source() -> Path:
+    """Its source release, as Debian 13 has it, from the mirror that this machine uses."""
+    name = f"openmpi_{OPEN_MPI_5}.orig.tar.xz"
+
+    def build(folder: Path) -> None:
+        if not shutil.which("apt-get"):
+            cannot("Open MPI's source is fetched with apt-get")
+        targets = run(["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
+        mirrors = targets.succeeded().stdout.split()
+        if not mirrors:
+            cannot("Open MPI's source comes from Debian, and apt knows no mirror of it")
+        keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        (folder / "sources.list").write_text(f"deb-src [signed-by={keys}] {mirrors[0]} trixie main")
+        (folder / "lists/partial").mkdir(parents=True)
+        places = {
+            "Etc::sourcelist": "sources.list",
+            "Etc::sourceparts": "none",
+            "State::lists": "lists",
+            "Cache": "lists",
+        }
+        apt = ["env", "-C", str(folder), "apt-get"]
+        apt += [f"--option=Dir::{key}={folder / place}" for key, place in places.items()]
+        run([*apt, "update"], deadline=600).succeeded()
+        run([*apt, "source", "--download-only", "openmpi"], deadline=600).succeeded()
+        shutil.rmtree(folder / "lists")
+        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == OPEN_MPI_5_SHA256
+
+    return cached(f"openmpi-{OPEN_MPI_5}-source", build) / name
 
 
 def rsmpi_examples(variant: str = "", mpi: Variables = UNSET) -> dict[str, Path]:

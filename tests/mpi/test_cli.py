@@ -2,13 +2,15 @@
 
 import json
 import os
+import pty
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from launch import OB1, ON_LOOPBACK, ROOT, Tagwire, crowd, finish, run
+from launch import OB1, ON_LOOPBACK, ROOT, Tagwire, crowd, environment, finish, run
 
 SELECTION = ["sh", "-c", "echo $OMPI_MCA_pml $OMPI_MCA_mtl $OMPI_MCA_btl"]
 HOSTILE = "a b'c\"d$(touch e)`f`[g]{h\\i"
@@ -133,23 +135,21 @@ def test_a_misspelt_setting_gets_a_warning(tagwire: Tagwire) -> None:
     assert "TAGWIRE_PROVIDER is not a setting" in outcome.succeeded().stderr
 
 
-@pytest.mark.parametrize("version", [None, "mpirun (Open MPI) 5.0.7"])
-def test_only_open_mpi_4_1_is_launched(
-    tagwire: Tagwire, tmp_path: Path, version: str | None
-) -> None:
+@pytest.mark.parametrize("version", [None, "mpirun (Open MPI) 4.0.7", "Intel(R) MPI Library"])
+def test_another_mpi_is_not_launched(tagwire: Tagwire, tmp_path: Path, version: str | None) -> None:
     if version:
         (tmp_path / "mpirun").write_text(f"#!/bin/sh\necho '{version}'\n")
         (tmp_path / "mpirun").chmod(0o755)
     outcome = tagwire.run(["mpirun", "true"], {"PATH": str(tmp_path)})
     assert outcome.status == 1
-    assert "put Open MPI 4.1's mpirun first on PATH" in outcome.stderr
+    assert "Open MPI 4.1, Open MPI 5.0 or MPICH first on PATH" in outcome.stderr
 
 
 def test_racing_launches_unpack_one_sound_copy(tagwire: Tagwire, tmp_path: Path) -> None:
     fresh = Tagwire(tagwire.path, tmp_path)
     jobs = [fresh.start(["env"]) for _ in range(16)]
     assert len({finish(job).succeeded().stdout for job in jobs}) == 1
-    (folder,) = (tmp_path / "tagwire").iterdir()
+    (folder,) = {library.parent for library in tmp_path.glob("tagwire/*/*.so")}
     assert {file.resolve() for file in folder.iterdir()} == {folder / "mca_mtl_tagwire.so"}
     assert (folder / "mca_btl_tagwire.so").read_bytes() in tagwire.path.read_bytes()
     assert folder.parent.stat().st_mode & 0o777 == 0o700
@@ -204,6 +204,36 @@ def test_info_lists_providers_and_limits(tagwire: Tagwire) -> None:
     assert [providers[name]["available"] for name in ("self", "shm", "tcp")] == [True, False, True]
     assert "TAGWIRE_PROVIDERS" in providers["shm"]["rejected"]
     assert info["limits"]["max_message"] > 1 << 32
-    assert info["open_mpi_plugin"]
+    assert info["open_mpi_builds"]
     text = tagwire.run(["info"], only_tcp).succeeded().stdout
     assert all(word in text for word in (*providers, *info["limits"], providers["shm"]["rejected"]))
+
+
+def test_help_version_and_completions(tagwire: Tagwire) -> None:
+    assert tagwire.run(["--version"]).succeeded().stdout.startswith("tagwire 0.")
+    assert "tagwire mpirun -n 4" in tagwire.run(["--help"]).succeeded().stdout
+    script = tagwire.run(["completions", "Bash"]).succeeded().stdout
+    ask = 'COMP_WORDS=(tagwire un); COMP_CWORD=1; _tagwire tagwire un tagwire; echo "$COMPREPLY"'
+    assert run(["bash", "-c", script + ask]).succeeded().stdout == "uninstall\n"
+
+
+def test_colour_and_progress_are_for_terminals(tagwire: Tagwire) -> None:
+    variables = ON_LOOPBACK | {"PATH": "", "TERM": "xterm", "NO_COLOR": "", "CLICOLOR_FORCE": ""}
+    piped = tagwire.run(["doctor"], variables).succeeded()
+    assert "\x1b" not in piped.stdout
+    assert piped.stderr == ""
+    screen, terminal = pty.openpty()
+    command = [tagwire.path, "doctor"]
+    subprocess.run(
+        command,
+        env=environment(variables),
+        stdout=terminal,
+        stderr=terminal,
+        timeout=120,
+        check=True,
+    )
+    shown = os.read(screen, 4000)
+    os.close(terminal)
+    os.close(screen)
+    assert b"Trying self..." in shown
+    assert b"\x1b[32mok" in shown

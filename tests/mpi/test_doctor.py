@@ -1,9 +1,11 @@
 """`tagwire doctor`, apart from what needs an RDMA device, which test_rdma covers."""
 
 import json
+import os
 from pathlib import Path
 
 import cluster
+import suites
 from launch import ON_LOOPBACK, Outcome, Tagwire, crowd, run
 
 
@@ -25,11 +27,17 @@ def test_a_healthy_host_passes_in_the_order_of_the_checklist(tagwire: Tagwire) -
     assert list(found)[:13] == [
         *("settings", "verbs built in", "verbs library", "RDMA device", "port active"),
         *("subnet manager", "IP address", "locked memory", "open files", "cross-memory attach"),
-        *("Open MPI", "Open MPI component", "subnets"),
+        *("MPI", "MPI plug-in", "subnets"),
     ]
-    for check in ("Open MPI component", "provider self", "provider shm", "provider tcp"):
+    for check in ("MPI plug-in", "provider self", "provider shm", "provider tcp"):
         assert found[check] == "ok", str(outcome)
     assert "tagwire " not in outcome.stderr, "TAGWIRE_STATS is for jobs"
+
+
+def test_mpich_is_healthy_too(tagwire: Tagwire) -> None:
+    on_path = {"PATH": f"{suites.mpich()}/bin:{os.environ['PATH']}"}
+    found = statuses(tagwire.run(["doctor", "--json"], on_path).succeeded())
+    assert (found["MPI"], found["MPI plug-in"]) == ("ok", "ok")
 
 
 def test_a_bad_setting_is_the_first_failure(tagwire: Tagwire) -> None:

@@ -1,12 +1,14 @@
 """Jobs that span two simulated hosts, which share neither the cache nor /tmp."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from cluster import SHARED, Cluster, boot
-from launch import OB1, Outcome, Tagwire, compile_c
+import suites
+from cluster import OPTIONS, SHARED, Cluster, boot
+from launch import OB1, Outcome, Tagwire, Words, compile_c
 
 MIB = 1 << 20
 TWO_EACH = ["--host", "alpha:2,beta:2"]
@@ -122,7 +124,7 @@ def test_the_plugin_is_copied_however_hosts_are_named(
     (cluster.shared / "hostfile").write_text("beta slots=1\n")
     (cluster.shared / "rankfile").write_text("rank 0=beta slot=0:*\n")
     cluster.mpirun([*options, "true"], variables).succeeded()
-    checksums = "cksum /tmp/home/.cache/tagwire/*/*"
+    checksums = "cksum /tmp/home/.cache/tagwire/*/*.so"
     assert cluster.shell("beta", checksums) == cluster.shell("alpha", checksums)
 
 
@@ -131,3 +133,20 @@ def test_a_cache_that_others_control_on_another_host_stops_the_launch(cluster: C
     outcome = cluster.mpirun([*TWO_EACH, "echo", "started"])
     assert (outcome.status, outcome.stdout) == (1, "")
     assert "on beta, another user controls /tmp/home/.cache" in outcome.stderr
+
+
+def test_the_provider_reaches_other_hosts_under_open_mpi(cluster: Cluster) -> None:
+    job: Words = ["--libfabric", *OPTIONS, *TWO_EACH, build("pairs", cluster)]
+    outcome = cluster.on("alpha", [SHARED / "tagwire", "mpirun", *job], {"TAGWIRE_STATS": "1"})
+    assert_shm_within_and_tcp_between(outcome)
+
+
+def test_the_provider_reaches_other_hosts_under_mpich(cluster: Cluster) -> None:
+    mpich = suites.mpich()
+    on_path = {"PATH": f"{mpich}/bin:{os.environ['PATH']}", "MPICH_CC": "cc", "TAGWIRE_STATS": "1"}
+    compile_c(Path(__file__).with_name("hosts") / "pairs.c", cluster.shared, on_path)
+    reach = ["-launcher", "rsh", "-launcher-exec", f"{SHARED}/remote-shell", "-iface", "eth0"]
+    job = ["-genv", "LD_LIBRARY_PATH", f"{mpich}/lib", *reach, "-hosts", "alpha:2,beta:2"]
+    outcome = cluster.on("alpha", [SHARED / "tagwire", "mpirun", *job, SHARED / "pairs"], on_path)
+    outcome.assert_carried_by("shm", "tcp")
+    assert cluster.shell("beta", "ls -A /tmp/home/.cache/tagwire/*") == "libtagwire-fi.so\n"

@@ -1,11 +1,12 @@
 """The examples of the `mpi` crate, which check themselves."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pytest
 
 import suites
-from launch import PROVIDERS, Tagwire
+from launch import PROVIDERS, Outcome, Tagwire
 
 RANKS = 4
 # These send nothing from one rank to another.
@@ -27,17 +28,32 @@ SILENT = {
 }
 
 
-@pytest.fixture(scope="module")
-def examples() -> dict[str, Path]:
-    return suites.rsmpi_examples()
+def run_examples(
+    launch: Callable[[str, Path], Outcome],
+    examples: dict[str, Path],
+    providers: Sequence[str],
+    subtests: pytest.Subtests,
+    strict: bool = True,
+) -> None:
+    """Runs each example once, over the providers in turn.
+
+    Unless `strict`, the MPI may send messages of its own during a silent example.
+    """
+    assert len(examples) == 58
+    for at, (name, program) in enumerate(examples.items()):
+        with subtests.test(name):
+            provider = providers[at % len(providers)]
+            outcome = launch(provider, program).succeeded()
+            if name not in SILENT:
+                outcome.assert_carried_by(provider)
+            elif strict:
+                outcome.assert_carried_by()
+
+
+def on_open_mpi(tagwire: Tagwire) -> Callable[[str, Path], Outcome]:
+    return lambda provider, program: tagwire.mpirun(provider, RANKS, [program], deadline=60)
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_all_examples(
-    tagwire: Tagwire, examples: dict[str, Path], provider: str, subtests: pytest.Subtests
-) -> None:
-    assert len(examples) == 58
-    for name, program in examples.items():
-        with subtests.test(name):
-            outcome = tagwire.mpirun(provider, RANKS, [program], deadline=60)
-            outcome.assert_carried_by(*([] if name in SILENT else [provider]))
+def test_all_examples(tagwire: Tagwire, provider: str, subtests: pytest.Subtests) -> None:
+    run_examples(on_open_mpi(tagwire), suites.rsmpi_examples(), [provider], subtests)

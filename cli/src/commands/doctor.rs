@@ -1,6 +1,6 @@
 //! `tagwire doctor`
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -22,7 +22,7 @@ impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         // Only the first rank reports, and the others must not end the job before it has.
         let Some(report) = doctor::examine()? else { return Ok(ExitCode::SUCCESS) };
-        let mut out = io::stdout().lock();
+        let mut out = anstream::stdout().lock();
         if self.json {
             writeln!(out, "{:#}", report.to_json())?;
         } else {

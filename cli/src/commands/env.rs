@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::ompi::command_line::CommandLine;
-use crate::ompi::{cache, environment, plugin};
-use crate::{other_hosts, settings};
+use crate::launcher::Launcher;
+use crate::ompi::Route;
+use crate::plugins::{cache, carried, other_hosts};
+use crate::{mpich, settings};
 
 /// Print the variables that make srun, or plain mpirun, use tagwire
 ///
@@ -18,7 +19,7 @@ pub struct Env {
     /// Print the variables for NCCL instead
     #[arg(long)]
     nccl: bool,
-    /// Print the variables for MPICH and other libfabric programs instead
+    /// Print the variables for libfabric programs, and MPIs on top of it, instead
     #[arg(long, conflicts_with = "nccl")]
     libfabric: bool,
     /// The language to print
@@ -43,19 +44,29 @@ enum Format {
 impl Env {
     pub fn run(self) -> Result<ExitCode> {
         let settings = settings::checked([])?;
-        let folder = match self.dir {
-            Some(root) => std::path::absolute(root)?.join(plugin::DIGEST),
-            None => cache::folder()?,
+        let root = match self.dir {
+            Some(root) => std::path::absolute(root)?,
+            None => cache::root()?,
         };
+        let folder = root.join(carried::DIGEST);
         let variables = if self.nccl {
             other_hosts::nccl(&folder)?
-        } else if self.libfabric || other_hosts::mpirun_is_mpich() {
-            other_hosts::libfabric(&folder)?
         } else {
-            let library = plugin::library()?;
-            let variables = environment::force(&mut CommandLine::default(), &folder)?;
-            plugin::unpack(library, &folder)?;
-            variables
+            match Launcher::on_path() {
+                Ok(Launcher::OpenMpi(host)) if self.libfabric => {
+                    // The job may be any libfabric program, whatever MPI is on PATH.
+                    let route =
+                        Route::choose(&host, true, &root).and_then(|route| route.variables());
+                    route
+                        .unwrap_or_default()
+                        .into_iter()
+                        .chain(mpich::variables(&folder)?)
+                        .collect()
+                }
+                Ok(Launcher::OpenMpi(host)) => Route::choose(&host, false, &root)?.variables()?,
+                Err(error) if !self.libfabric => return Err(error),
+                _ => mpich::variables(&folder)?,
+            }
         };
 
         let mut lines = String::new();

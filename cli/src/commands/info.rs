@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tagwire::{ProviderInfo, Settings, limits};
 
-use crate::ompi::plugin;
+use crate::ompi::builds::{self, Build};
 
 /// List the providers, their limits and the settings
 #[derive(clap::Args)]
@@ -16,6 +16,8 @@ pub struct Info {
     #[arg(long)]
     json: bool,
 }
+
+const BOLD: anstyle::Style = anstyle::Style::new().bold();
 
 /// Name, value and meaning.
 const LIMITS: [(&str, u64, &str); 7] = [
@@ -31,7 +33,7 @@ const LIMITS: [(&str, u64, &str); 7] = [
 impl Info {
     pub fn run(self) -> Result<ExitCode> {
         let providers = tagwire::providers(&Settings::from_env()?)?;
-        let mut out = io::stdout().lock();
+        let mut out = anstream::stdout().lock();
         if self.json {
             writeln!(out, "{:#}", as_json(&providers))?;
         } else {
@@ -46,7 +48,7 @@ fn abilities(provider: &ProviderInfo) -> Vec<String> {
 }
 
 fn write_text(out: &mut impl Write, providers: &[ProviderInfo]) -> io::Result<()> {
-    writeln!(out, "tagwire {}\n\nProviders", env!("CARGO_PKG_VERSION"))?;
+    writeln!(out, "tagwire {}\n\n{BOLD}Providers{BOLD:#}", env!("CARGO_PKG_VERSION"))?;
     for provider @ ProviderInfo { name, rejected, detail, .. } in providers {
         match rejected {
             None => {
@@ -55,11 +57,11 @@ fn write_text(out: &mut impl Write, providers: &[ProviderInfo]) -> io::Result<()
             Some(reason) => writeln!(out, "  {name:8} off  {reason}")?,
         }
     }
-    writeln!(out, "\nLimits, on every provider")?;
+    writeln!(out, "\n{BOLD}Limits, on every provider{BOLD:#}")?;
     for (name, value, meaning) in LIMITS {
         writeln!(out, "  {name:17} {value:>20}  {meaning}")?;
     }
-    writeln!(out, "\nSettings")?;
+    writeln!(out, "\n{BOLD}Settings{BOLD:#}")?;
     for setting in Settings::TABLE {
         match std::env::var(setting.name) {
             Ok(value) => writeln!(out, "  {}={}", setting.name, value.trim())?,
@@ -67,10 +69,13 @@ fn write_text(out: &mut impl Write, providers: &[ProviderInfo]) -> io::Result<()
         }
         writeln!(out, "      {}\n      Values: {}", setting.meaning, setting.values)?;
     }
-    match plugin::library() {
-        Ok(_) => writeln!(out, "\nOpen MPI 4.1 plug-in: included ({})", plugin::DIGEST),
-        Err(reason) => writeln!(out, "\nOpen MPI 4.1 plug-in: {reason}"),
+    writeln!(out, "\n{BOLD}Builds of the Open MPI components{BOLD:#}")?;
+    let builds = builds::all();
+    builds.iter().try_for_each(|build| writeln!(out, "  {}", build.name()))?;
+    if builds.is_empty() {
+        writeln!(out, "  none; `tagwire build` makes one")?;
     }
+    Ok(())
 }
 
 fn as_json(providers: &[ProviderInfo]) -> Value {
@@ -98,6 +103,6 @@ fn as_json(providers: &[ProviderInfo]) -> Value {
         "providers": providers.collect::<Value>(),
         "limits": limits.collect::<Map<_, _>>(),
         "settings": settings.collect::<Value>(),
-        "open_mpi_plugin": plugin::library().is_ok(),
+        "open_mpi_builds": builds::all().iter().map(Build::name).collect::<Value>(),
     })
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::perf::{Case, Mode, Row, Test, measure};
+use crate::terminal::Progress;
 
 /// Measure the Rust API between two ranks
 ///
@@ -83,7 +84,10 @@ impl Perf {
             for bytes in test.sizes(&self.sizes) {
                 for &mode in or_all(&self.mode) {
                     let time = Duration::from_millis(self.time.into());
+                    let progress = (pair.rank() == 0)
+                        .then(|| Progress::show(format_args!("Measuring row {}", rows.len() + 1)));
                     let row = measure(pair, Case { test, mode, bytes }, time)?;
+                    drop(progress);
                     if !self.json {
                         writeln!(out, "{row}")?;
                     }

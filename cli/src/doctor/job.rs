@@ -72,7 +72,10 @@ pub fn examine(
         let sending = async { port.send_async(first, 0, text).await.map_err(|f| f.error.into()) };
         if trial::finish(vec![sending.boxed_local()], PATIENCE)[0].is_err() {
             port.forget(first)?;
-            checks.iter().filter(|check| !check.passed()).for_each(|c| eprint!("rank {rank}: {c}"));
+            checks
+                .iter()
+                .filter(|check| !check.passed())
+                .for_each(|c| anstream::eprint!("rank {rank}: {c}"));
         }
     }
     Ok(None)

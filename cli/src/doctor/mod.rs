@@ -2,7 +2,7 @@
 
 mod host;
 mod job;
-mod open_mpi;
+mod mpi;
 mod rdma;
 mod report;
 mod trial;
@@ -12,6 +12,8 @@ use tagwire::Settings;
 use tagwire::launch::Launch;
 
 use self::report::{Check, Findings, Report};
+use self::trial::is_named;
+use crate::terminal::Progress;
 
 /// Runs every check. Of a job's ranks, only the first gets the report.
 pub fn examine() -> Result<Option<Report>> {
@@ -29,9 +31,10 @@ pub fn examine() -> Result<Option<Report>> {
             checks.extend(rdma::checks(&survey, is_named("verbs") || is_named("verbs-ud")));
             checks.push(host::locked_memory(survey.hardware));
             checks.extend([host::descriptors(), host::cross_memory_attach()]);
-            checks.extend(open_mpi::checks());
+            checks.extend(mpi::checks());
             checks.push(host::subnets());
             for provider in tagwire::providers(settings)? {
+                let _progress = Progress::show(format_args!("Trying {}", provider.name));
                 let check = trial::on_this_host(settings, &provider);
                 working.extend(check.passed().then_some(provider));
                 checks.push(check);
@@ -45,10 +48,4 @@ pub fn examine() -> Result<Option<Report>> {
         return Ok(Some(Report(vec![mine])));
     }
     job::examine(launch, settings.ok(), &working, mine)
-}
-
-/// Whether the user has asked for this provider by name, so that its absence is a failure.
-fn is_named(provider: &str) -> bool {
-    let list = std::env::var("TAGWIRE_PROVIDERS").unwrap_or_default().to_lowercase();
-    list.split(|c: char| !c.is_alphanumeric() && c != '-').any(|name| name == provider)
 }

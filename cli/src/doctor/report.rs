@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +17,16 @@ enum Status {
 
 impl Status {
     const ALL: [Self; 4] = [Self::Ok, Self::Skipped, Self::Warning, Self::Failed];
+
+    /// Streams that are not terminals strip it.
+    fn style(self) -> Style {
+        match self {
+            Self::Ok => AnsiColor::Green.on_default(),
+            Self::Skipped => Style::new().dimmed(),
+            Self::Warning => AnsiColor::Yellow.on_default(),
+            Self::Failed => AnsiColor::Red.on_default().bold(),
+        }
+    }
 
     fn name(self) -> &'static str {
         ["ok", "skipped", "warning", "failed"][self as usize]
@@ -68,7 +79,8 @@ impl Check {
 
 impl Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:8} {:24} {}", self.status.name(), self.name, self.detail)?;
+        let style = self.status.style();
+        writeln!(f, "{style}{:8}{style:#} {:24} {}", self.status.name(), self.name, self.detail)?;
         match (self.status, &self.advice) {
             (Status::Warning, Some(advice)) => writeln!(f, "{:33} To fix it, {advice}.", ""),
             _ => Ok(()),

@@ -83,11 +83,17 @@ pub fn on_this_host(settings: &Settings, provider: &ProviderInfo) -> Check {
     };
     let check = format!("provider {name}");
     match rejected {
-        Some(why) if super::is_named(name) => Check::failed(&check, why, leave_out(name)),
+        Some(why) if is_named(name) => Check::failed(&check, why, leave_out(name)),
         Some(why) => Check::skipped(&check, why),
         None => match attempt() {
             Ok(()) => Check::ok(&check, format!("carries messages: {detail}")),
             Err(why) => Check::failed(&check, why, leave_out(name)),
         },
     }
+}
+
+/// Whether the user has asked for this provider by name, so that its absence is a failure.
+pub fn is_named(provider: &str) -> bool {
+    let list = std::env::var("TAGWIRE_PROVIDERS").unwrap_or_default().to_lowercase();
+    list.split(|c: char| !c.is_alphanumeric() && c != '-').any(|name| name == provider)
 }

@@ -6,12 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 /// What turns an MCA parameter's name into its environment variable's.
 pub const MCA: &str = "OMPI_MCA_";
 
-/// The options that take one value, in Open MPI 4.1.
-const VALUED: &str = "am app bind-to c cartofile cf cpu-list cpu-set cpus-per-proc cpus-per-rank \
-    debugger default-hostfile H hnp host hostfile launch-agent machinefile map-by max-restarts \
-    max-vm-size N n np npernode npersocket ompi-server output-filename path personality ppr prefix \
-    preload-files rank-by rankfile report-events report-pid report-uri rf sstore-load stdin timeout \
-    tune wd wdir x xml-file xterm";
+/// The options that take one value, in Open MPI 4.1 or 5.0.
+const VALUED: &str = "am amca app arch bind-to c cartofile cf cpu-list cpu-set cpus-per-proc \
+    cpus-per-rank debugger default-hostfile display dvm file forward-signals H hnp host hostfile \
+    initial-errhandler launch-agent machinefile map-by max-restarts max-vm-size memory-alloc-kinds \
+    N n np npernode npersocket ompi-server output output-directory output-filename path personality \
+    ppr prefix preload-files pset rank-by rankfile report-events report-pid report-uri rf \
+    runtime-options spawn-timeout sstore-load stdin stream-buffering timeout tmpdir tune wd wdir \
+    with-ft x xml-file xterm";
 
 /// One of mpirun's options, with its values.
 #[derive(Clone, PartialEq)]
@@ -26,7 +28,10 @@ impl Opt {
     /// The environment variable that this option gives to ranks, and its value.
     pub fn assignment(&self) -> Option<(String, OsString)> {
         match (self.name(), &self.0[1..]) {
-            ("mca" | "gmca", [name, value]) => {
+            ("prtemca", [name, value]) => {
+                Some((format!("PRTE_MCA_{}", name.display()), value.clone()))
+            }
+            ("mca" | "gmca" | "omca" | "gomca", [name, value]) => {
                 Some((format!("{MCA}{}", name.display()), value.clone()))
             }
             ("x", [pair]) => {
@@ -62,7 +67,7 @@ impl Context {
             words.first().filter(|w| w.as_bytes().starts_with(b"-") && *w != "--")
         {
             let values = match Opt(vec![flag.clone()]).name() {
-                "mca" | "gmca" => 2,
+                "mca" | "gmca" | "omca" | "gomca" | "prtemca" | "pmixmca" => 2,
                 name => usize::from(VALUED.split(' ').any(|valued| valued == name)),
             };
             let (option, rest) = words.split_at(words.len().min(1 + values));

@@ -1,14 +1,33 @@
-//! The plug-in's components, and the MCA parameters that make Open MPI use them.
+//! The components' files, and the MCA parameters that make Open MPI use tagwire.
 
-/// The plug-in's file name.
-pub const LIBRARY: &str = "mca_mtl_tagwire.so";
+use super::installation::Series;
+use crate::plugins::unpack::Names;
 
-/// Its other components: symlinks, so that it loads once and they share an endpoint.
-pub const ALIASES: &[&str] = &["mca_btl_tagwire.so", "mca_coll_tagwire.so", "mca_osc_tagwire.so"];
+/// One library and symlinks, so that it loads once and the components share an endpoint.
+pub const FILES: Names = Names {
+    file: "mca_mtl_tagwire.so",
+    aliases: &["mca_btl_tagwire.so", "mca_coll_tagwire.so", "mca_osc_tagwire.so"],
+};
 
-/// Frameworks, and the one component that is selected in each.
-pub const SELECTIONS: &[(&str, &str)] = &[("pml", "cm"), ("mtl", "tagwire"), ("btl", "tagwire")];
+pub struct Selection {
+    /// What leads to `pml/cm`.
+    pub pml: &'static str,
+    /// The component of the `mtl` and `btl` frameworks that leads to tagwire.
+    pub carrier: &'static str,
+    /// Parameters that are set unless the user has set them.
+    pub defaults: &'static [(&'static str, &'static str)],
+}
 
-/// Parameters that are set unless the user has set them.
-pub const DEFAULTS: &[(&str, &str)] =
-    &[("osc", "sm,rdma,tagwire"), ("osc_rdma_btls", "tagwire"), ("osc_rdma_network_max_amo", "0")];
+/// tagwire's own components.
+pub const OWN: Selection =
+    Selection { pml: "cm", carrier: "tagwire", defaults: &[("osc", "sm,rdma,tagwire")] };
+
+/// Open MPI's components for libfabric, over tagwire's provider.
+pub fn through_libfabric(series: Series) -> Selection {
+    match series {
+        Series::V4_1 => Selection { pml: "cm", carrier: "ofi", defaults: &[("osc", "sm,pt2pt")] },
+        // Windows need the BTLs, which start only if pml/ob1 is a candidate. It loses to pml/cm,
+        // and has no BTL but ours to fall back on.
+        Series::V5_0 => Selection { pml: "^ucx", carrier: "ofi", defaults: &[("osc", "sm,rdma")] },
+    }
+}

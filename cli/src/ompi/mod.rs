@@ -1,8 +1,14 @@
-//! Putting tagwire into a stock Open MPI 4.1.
+//! Putting tagwire into a stock Open MPI.
 
-pub mod cache;
-pub mod command_line;
-mod components;
-pub mod environment;
-pub mod hosts;
-pub mod plugin;
+pub mod builds;
+mod command_line;
+pub mod compile;
+pub mod components;
+mod environment;
+mod headers;
+mod hosts;
+mod installation;
+mod route;
+
+pub use installation::{Installation, SEARCH_PATH};
+pub use route::Route;

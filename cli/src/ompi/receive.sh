@@ -1,33 +1,12 @@
-# receive.sh FOLDER LIBRARY ALIAS...: puts the plug-in that mpirun preloaded into this host's cache.
-# The rules are those of cache.rs and plugin.rs, for a host that has no tagwire command.
-folder=$1 library=$1/$2 name=$2
-shift 2
-preloaded=$OMPI_MCA_orte_jobfam_session_dir/dev/stdin
-[ -e "$preloaded" ] || preloaded=$OMPI_MCA_orte_jobfam_session_dir/stdin
-
-fail() {
-    printf 'tagwire: on %s, %s; set XDG_CACHE_HOME to a path that is yours on every host\n' \
-        "$(uname -n)" "$1" >&2
+# After prelude.sh, with the aliases as arguments: places the library that mpirun preloaded.
+session=${OMPI_MCA_orte_jobfam_session_dir:-$PMIX_SERVER_TMPDIR}
+preloaded=$session/dev/stdin
+[ -f "$preloaded" ] || preloaded=$session/stdin
+[ -n "$session" ] && [ -f "$preloaded" ] || {
+    echo "tagwire: mpirun did not bring $name to $(uname -n); set XDG_CACHE_HOME to a shared folder" >&2
     exit 1
 }
-
-umask 077
-mkdir -p "$folder" || fail "cannot create $folder"
-above=$folder
-while [ -n "$above" ]; do
-    unsafe=$(find -H "$above" -maxdepth 0 \( ! -uid "$(id -u)" ! -uid 0 ! -uid "$(stat -c %u /)" \
-        -o -perm -0002 ! -perm -1000 \))
-    [ -z "$unsafe" ] || fail "another user controls $above"
-    above=${above%/*}
-done
-
-if ! cmp -s "$preloaded" "$library"; then
-    copy=$(mktemp "$folder/.XXXXXX") || fail "cannot write to $folder"
-    trap 'rm -f "$copy"' EXIT
-    cat "$preloaded" >"$copy" || fail "cannot write to $folder"
-    ln "$copy" "$library" 2>/dev/null || cmp -s "$copy" "$library" || mv "$copy" "$library" ||
-        fail "cannot write $library"
-fi
+place "$preloaded"
 for alias; do
     ln -s "$name" "$folder/$alias" 2>/dev/null || [ -e "$folder/$alias" ] ||
         fail "cannot write $folder/$alias"

@@ -7,10 +7,15 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Access, StatVfsMountFlags};
 
-use super::plugin::DIGEST;
+use super::carried::DIGEST;
 
-/// Where this build's plug-in belongs. Ranks run what is there, so nobody else can write to it.
+/// Where this build's libraries for libfabric and NCCL belong.
 pub fn folder() -> Result<PathBuf> {
+    Ok(root()?.join(DIGEST))
+}
+
+/// Ranks run what is under it, so nobody else can write to it.
+pub fn root() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let root = match chosen {
@@ -21,8 +26,7 @@ pub fn folder() -> Result<PathBuf> {
             .and_then(|home| private(&home.join(".cache/tagwire"), user))
             .or_else(|_| private(&env::temp_dir().join(format!("tagwire-{user}")), user)),
     };
-    let root = root.context("set XDG_CACHE_HOME to a folder of your own, for the plug-ins")?;
-    Ok(root.join(DIGEST))
+    root.context("set XDG_CACHE_HOME to a folder of your own, for the plug-ins")
 }
 
 fn private(root: &Path, user: u32) -> Result<PathBuf> {
@@ -36,7 +40,9 @@ fn private(root: &Path, user: u32) -> Result<PathBuf> {
 
     let name = root.display();
     ensure!(fs::metadata(&root)?.mode() & 0o022 == 0, "others can write to {name}");
-    let usable = root.join(DIGEST).exists() || rustix::fs::access(&root, Access::WRITE_OK).is_ok();
+    // One that an earlier launch has filled will do, as on compute nodes with a read-only home.
+    let filled = fs::read_dir(&root)?.next().is_some();
+    let usable = filled || rustix::fs::access(&root, Access::WRITE_OK).is_ok();
     ensure!(usable, "{name} is read-only");
     let flags = rustix::fs::statvfs(&root)?.f_flag;
     ensure!(!flags.contains(StatVfsMountFlags::NOEXEC), "{name} is mounted noexec");
