@@ -3,7 +3,7 @@
 //! [`light`] on one side and [`Scope::heavy`] on the other order like two sequentially consistent
 //! fences.
 
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 
 /// Whose light fences a heavy one pairs with.
 #[derive(Clone, Copy)]
@@ -13,6 +13,47 @@ pub(crate) enum Scope {
     Host,
 }
 
+static ENROLLED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+static ENROLLING: AtomicBool = AtomicBool::new(false);
+
+/// Lets the process's endpoints open sooner, if it already has several threads.
+///
+/// The kernel then takes some 20 ms to enrol it for the barriers that tagwire uses. This starts
+/// that on a short-lived thread, so that only a first link over shared memory may wait for it.
+pub fn prepare_in_background() {
+    if Scope::Process.is_enrolled() || ENROLLING.swap(true, Ordering::AcqRel) {
+        return;
+    }
+    let enrolling = std::thread::Builder::new().name("tagwire".into()).spawn(|| {
+        Scope::Host.enrol();
+        Scope::Process.enrol();
+        ENROLLING.store(false, Ordering::Release);
+    });
+    if enrolling.is_err() {
+        ENROLLING.store(false, Ordering::Release);
+    }
+}
+
+impl Scope {
+    /// Returns whether the kernel offers the barrier. If not, neither kind of fence may be used.
+    pub fn enrol(self) -> bool {
+        let offered = self.register();
+        ENROLLED[self as usize].store(offered, Ordering::Release);
+        offered
+    }
+
+    /// Enrols, unless [`prepare_in_background`] is about to.
+    pub fn enrol_soon(self) {
+        if !ENROLLING.load(Ordering::Acquire) {
+            self.enrol();
+        }
+    }
+
+    pub fn is_enrolled(self) -> bool {
+        ENROLLED[self as usize].load(Ordering::Acquire)
+    }
+}
+
 #[inline(always)]
 pub(crate) fn light() {
     compiler_fence(Ordering::SeqCst);
@@ -20,8 +61,7 @@ pub(crate) fn light() {
 
 #[cfg(target_os = "linux")]
 impl Scope {
-    /// Returns whether the kernel offers the barrier. If not, neither kind of fence may be used.
-    pub fn enrol(self) -> bool {
+    fn register(self) -> bool {
         use rustix::thread::{MembarrierCommand::*, membarrier};
         let command = match self {
             Self::Process => RegisterPrivateExpedited,
@@ -49,7 +89,7 @@ impl Scope {
 
 #[cfg(not(target_os = "linux"))]
 impl Scope {
-    pub fn enrol(self) -> bool {
+    fn register(self) -> bool {
         false
     }
 

@@ -52,6 +52,7 @@ mod tag;
 mod testing;
 
 pub use address::Address;
+pub use barrier::prepare_in_background;
 pub use buffer::{Buffer, Cursor, Segment};
 pub use collective::Reduction;
 pub use completion::{Completion, Events, Kind, Source, Stranger, Unit};

@@ -41,7 +41,6 @@ pub struct BiasedLock<T> {
     inside: [AtomicBool; SEATS],
     /// The callers take turns by their own means, and so count as one thread.
     serialized: bool,
-    has_barrier: bool,
     mutex: RawMutex,
     /// Under the mutex.
     contest: UnsafeCell<Contest>,
@@ -64,11 +63,11 @@ impl<T> BiasedLock<T> {
     /// If `serialized`, no two threads are ever in or entering the lock at once, other than by
     /// [`Self::borrow`].
     pub unsafe fn new(value: T, serialized: bool) -> Self {
+        Scope::Process.enrol_soon();
         Self {
             favour: AtomicUsize::new(NOBODY),
             inside: Default::default(),
             serialized,
-            has_barrier: Scope::Process.enrol(),
             mutex: RawMutex::INIT,
             contest: UnsafeCell::new(Contest {
                 winning_streak: FIRST_STREAK,
@@ -130,8 +129,8 @@ impl<T> BiasedLock<T> {
         contest.streak =
             if contest.leader == caller { contest.streak.saturating_add(1) } else { 1 };
         contest.leader = caller;
-        if contest.streak == contest.winning_streak
-            && self.has_barrier
+        if contest.streak >= contest.winning_streak
+            && Scope::Process.is_enrolled()
             && let Some(seat) =
                 contest.seats.iter().position(|&owner| owner == caller || owner == NOBODY)
         {
@@ -237,6 +236,6 @@ mod tests {
         let lock = unsafe { BiasedLock::new((), false) };
         (0..FIRST_STREAK).for_each(|_| drop(lock.lock()));
         drop(lock.borrow());
-        assert_eq!(lock.try_seat().is_some(), lock.has_barrier);
+        assert_eq!(lock.try_seat().is_some(), Scope::Process.is_enrolled());
     }
 }

@@ -67,7 +67,6 @@ pub(crate) struct Shm {
     packed: Vec<u8>,
     home_file: MemoryFile,
     host: u64,
-    has_barrier: bool,
     board: Switchboard,
     events: Vec<Event>,
     opening: HashMap<LinkIndex, Opening>,

@@ -48,6 +48,7 @@ impl Shm {
         let listener =
             listen().map_err(|cause| sockets::failure("listen on a Unix socket", &cause))?;
         let (home, home_file) = Segment::create()?;
+        Scope::Host.enrol_soon();
         Ok(Self {
             links: Vec::new(),
             watched: Vec::new(),
@@ -62,7 +63,6 @@ impl Shm {
             packed: Vec::new(),
             home_file,
             host,
-            has_barrier: Scope::Host.enrol(),
             board: Switchboard::new(vec![listener], me, timeout)?,
             events: Vec::new(),
             opening: Default::default(),
@@ -98,7 +98,7 @@ impl Shm {
     fn greet(&self, link: LinkIndex) -> Result<Segment<Pair>> {
         let (tx, file) = Segment::create()?;
         let (ring, home) = (file.as_fd(), self.home_file.as_fd());
-        let greeting = Greeting { ring, home, bell: link, has_barrier: self.has_barrier };
+        let greeting = Greeting { ring, home, bell: link, has_barrier: Scope::Host.enrol() };
         courier::greet(self.board.socket(link), greeting)
             .map_err(|cause| sockets::failure("pass a ring to a peer", &cause.into()))?;
         Ok(tx)
@@ -156,7 +156,7 @@ impl Shm {
             area: Arena::new(AREA),
             lane: None,
             copier: Default::default(),
-            watchable: greeting.has_barrier && self.has_barrier,
+            watchable: greeting.has_barrier && Scope::Host.enrol(),
             watched: false,
             reviewed: 0,
             refused: false,
