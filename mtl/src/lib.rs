@@ -25,6 +25,7 @@ use tagwire_ompi_host::{self as host, sys::*};
 const PRIORITY: c_int = 60;
 
 /// The value to export as `mca_mtl_tagwire_component`.
+#[allow(clippy::needless_update, reason = "it is needless only for some series of Open MPI")]
 pub const COMPONENT: mca_mtl_base_component_t = mca_mtl_base_component_t {
     mtl_version: mca_base_component_t {
         mca_register_component_params: Some(register_variables),
@@ -32,7 +33,9 @@ pub const COMPONENT: mca_mtl_base_component_t = mca_mtl_base_component_t {
         ..host::component_header("ompi", "mtl", [2, 0, 0])
     },
     mtl_data: host::component_data(),
-    mtl_init: Some(init),
+    mtl_init: Some(tagwire_mtl_init),
+    // SAFETY: what a series adds is flags, which start as false.
+    ..unsafe { std::mem::zeroed() }
 };
 
 static mut MODULE: mca_mtl_base_module_t = mca_mtl_base_module_t {
@@ -84,15 +87,13 @@ unsafe extern "C" fn query(module: *mut *mut mca_base_module_t, priority: *mut c
         if !host::is_wanted() {
             return OPAL_ERR_NOT_AVAILABLE;
         }
+        tagwire_mtl_start = Some(init);
         (*module, *priority) = ((&raw mut MODULE).cast(), PRIORITY);
     }
     OPAL_SUCCESS
 }
 
-unsafe extern "C" fn init(
-    _progress_threads: bool,
-    mpi_threads: bool,
-) -> *mut mca_mtl_base_module_t {
+unsafe extern "C" fn init(mpi_threads: bool) -> *mut mca_mtl_base_module_t {
     // SAFETY: this is the component's initialisation.
     unsafe { host::acquire(mpi_threads) };
     &raw mut MODULE

@@ -27,7 +27,7 @@ const ITEMS: &[&str] = &[
     "opal_bitmap_set_bit",
     "opal_convertor_pack",
     "opal_datatype_basicDatatypes",
-    "opal_progress(_register|_unregister|_yield_when_idle)?",
+    "opal_progress_(register|unregister|yield_when_idle)",
     "dt_elem_desc",
     "(MCA_BASE_VERSION|MCA_BTL|CONVERTOR|OPAL_DATATYPE|MPI_ERR|MPI_ANY)_.*",
     "MPI_(SUCCESS|UNDEFINED)",

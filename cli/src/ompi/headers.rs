@@ -119,10 +119,10 @@ fn include_folders(configured: &Path) -> Result<Vec<PathBuf>> {
     let answer = make.current_dir(&folder).output().context("cannot run make")?;
     ensure!(answer.status.success(), "make: {}", String::from_utf8_lossy(&answer.stderr));
     let flags = String::from_utf8(answer.stdout)?;
-    Ok(flags
+    let named = flags
         .split_whitespace()
-        .filter_map(|flag| Some(folder.join(flag.strip_prefix("-I")?)))
-        .collect())
+        .filter_map(|flag| flag.strip_prefix("-I").or(flag.strip_prefix("-iquote")));
+    Ok(named.map(|path| folder.join(path)).collect())
 }
 
 fn run(command: &mut Command, log: &Path) -> Result<()> {

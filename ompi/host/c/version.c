@@ -8,6 +8,8 @@
 #define HOST_MEMORY_ONLY "so MPI calls may be given device memory, which tagwire cannot use. " \
                          "If the program passes only host memory, add "
 
+mca_mtl_base_module_t *(*tagwire_mtl_start)(bool mpi_threads);
+
 #if TAGWIRE_SERIES == 500
 
 #include "ompi/runtime/params.h"
@@ -19,6 +21,11 @@
 #pragma weak ompi_ftmpi_enabled
 #pragma weak opal_accelerator_base_selected_component
 #pragma weak opal_pmix_convert_jobid
+
+mca_mtl_base_module_t *tagwire_mtl_init(bool progress_threads, bool mpi_threads, bool *takes_device_memory) {
+    *takes_device_memory = false;
+    return tagwire_mtl_start(mpi_threads);
+}
 
 int tagwire_publish(const uint8_t *bytes, size_t len) {
     int status;
@@ -65,6 +72,10 @@ const char *tagwire_obstacle(void) {
 
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
+
+mca_mtl_base_module_t *tagwire_mtl_init(bool progress_threads, bool mpi_threads) {
+    return tagwire_mtl_start(mpi_threads);
+}
 
 int tagwire_publish(const uint8_t *bytes, size_t len) {
     int status;

@@ -3,6 +3,7 @@
 #include "ompi_config.h"
 
 #include "ompi/communicator/communicator.h"
+#include "ompi/mca/mtl/mtl.h"
 #include "opal/mca/btl/btl.h"
 
 #define TAGWIRE_SERIES (OMPI_MAJOR_VERSION * 100 + OMPI_MINOR_VERSION)
@@ -24,6 +25,14 @@ enum {
     TAGWIRE_BTL_REMOTE_COMPLETION = 0,
 #endif
 };
+
+/* The MTL's entry as this series declares it, and the function that it hands over to. */
+#if TAGWIRE_SERIES == 500
+mca_mtl_base_module_t *tagwire_mtl_init(bool progress_threads, bool mpi_threads, bool *takes_device_memory);
+#else
+mca_mtl_base_module_t *tagwire_mtl_init(bool progress_threads, bool mpi_threads);
+#endif
+extern mca_mtl_base_module_t *(*tagwire_mtl_start)(bool mpi_threads);
 
 /* The modex. What tagwire_fetch returns is the caller's to free. */
 int tagwire_publish(const uint8_t *bytes, size_t len);

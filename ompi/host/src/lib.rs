@@ -38,6 +38,8 @@ pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 
     unsafe extern "C" {
+        /// From 5.0 on it returns a count, which nothing here needs.
+        pub fn opal_progress();
         pub fn calloc(count: usize, size: usize) -> *mut std::ffi::c_void;
         pub fn free(memory: *mut std::ffi::c_void);
     }

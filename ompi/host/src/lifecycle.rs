@@ -25,6 +25,8 @@ pub unsafe fn acquire(mpi_threads: bool) {
     if HOLDERS.fetch_add(1, Relaxed) > 0 {
         return;
     }
+    // PMIx has started a thread by now.
+    tagwire::prepare_in_background();
     threads::set_threaded(mpi_threads);
     // SAFETY: MPI_Init runs on one thread, and nobody holds the endpoint.
     unsafe {
