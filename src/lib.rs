@@ -38,6 +38,8 @@ mod frame;
 pub mod fuzz;
 mod group;
 pub mod launch;
+#[doc(hidden)]
+pub mod libfabric;
 pub mod limits;
 mod mac;
 mod matching;

@@ -24,7 +24,8 @@ const HOST: u8 = 1;
 /// A byte with a bit for each provider, then the port.
 const OFFERS: u8 = 2;
 const IPS: u8 = 4;
-const VERBS: u8 = 7;
+/// The port at which the links of `verbs` or `ofi` start.
+const SETUP: u8 = 7;
 /// A queue pair, a LID, then a GID: none, its IPv4 address or all of it.
 const VERBS_UD: u8 = 8;
 
@@ -55,8 +56,8 @@ impl Address {
             section(HOST, &host.to_le_bytes());
         }
         section(OFFERS, &[&[self.offers.bits()][..], &self.port.to_le_bytes()].concat());
-        if let Some(port) = self.verbs_port() {
-            section(VERBS, &port.to_le_bytes());
+        if self.setup_port != 0 {
+            section(SETUP, &self.setup_port.to_le_bytes());
         }
         if let Some(FabricPort { lid, gid }) = self.site.fabric_port {
             let gid = match Ipv6Addr::from(gid) {
@@ -139,7 +140,7 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
     let token = take(&mut bytes)?;
     let mut sections = take_counted(&mut bytes)?;
     let (mut site, mut port, mut offers) = (Site::default(), 0, Offers::empty());
-    let (mut verbs_port, mut queue_pair) = (0, [0; 3]);
+    let (mut setup_port, mut queue_pair) = (0, [0; 3]);
     while let Some([kind]) = take(&mut sections) {
         let section = take_counted(&mut sections)?;
         match kind {
@@ -149,7 +150,7 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
                 (offers, port) = (Offers::from_bits_retain(bits), u16::from_le_bytes([low, high]));
             }
             IPS => site.ips = decode_ips(section)?,
-            VERBS => verbs_port = u16::from_le_bytes(section.try_into().ok()?),
+            SETUP => setup_port = u16::from_le_bytes(section.try_into().ok()?),
             VERBS_UD => (queue_pair, site.fabric_port) = decode_verbs_ud(section)?,
             _ => {}
         }
@@ -161,7 +162,7 @@ fn decode(mut bytes: &[u8]) -> Option<Address> {
         site: Arc::new(site),
         port,
         offers,
-        verbs_port,
+        setup_port,
         queue_pair,
     })
 }

@@ -36,8 +36,8 @@ pub struct Address {
     /// Where it listens for TCP, if only to show that it lives, and for UDP. 0 if it does not.
     port: u16,
     offers: Offers,
-    /// Where `verbs` links start; 0 if nowhere.
-    verbs_port: u16,
+    /// Where the links of `ofi` start if it offers that, or else those of `verbs`; 0 if nowhere.
+    setup_port: u16,
     /// Its queue pair for `verbs-ud`, if the site has a fabric port.
     queue_pair: [u8; 3],
 }
@@ -49,6 +49,7 @@ bitflags::bitflags! {
         const SHM = 1;
         const TCP = 1 << 1;
         const UDP = 1 << 2;
+        const OFI = 1 << 3;
     }
 }
 
@@ -78,7 +79,7 @@ impl Address {
             site: Arc::default(),
             port: 0,
             offers: Offers::empty(),
-            verbs_port: 0,
+            setup_port: 0,
             queue_pair: [0; 3],
         }
     }
@@ -114,8 +115,12 @@ impl Address {
     }
 
     #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
-    pub(crate) fn with_verbs(self, verbs_port: u16) -> Self {
-        Self { verbs_port, ..self }.trimmed()
+    pub(crate) fn with_verbs(self, setup_port: u16) -> Self {
+        Self { setup_port, ..self }.trimmed()
+    }
+
+    pub(crate) fn with_ofi(self, setup_port: u16) -> Self {
+        Self { setup_port, offers: self.offers | Offers::OFI, ..self }.trimmed()
     }
 
     #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
@@ -140,8 +145,13 @@ impl Address {
         self
     }
 
+    #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
     pub(crate) fn verbs_port(&self) -> Option<u16> {
-        Some(self.verbs_port).filter(|&port| port != 0)
+        Some(self.setup_port).filter(|&port| port != 0 && !self.offers.contains(Offers::OFI))
+    }
+
+    pub(crate) fn ofi_port(&self) -> Option<u16> {
+        Some(self.setup_port).filter(|&port| port != 0 && self.offers.contains(Offers::OFI))
     }
 
     /// The endpoint's identity, which is no secret. Equal ids mean the same endpoint.

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use super::{
     loopback::Loopback,
+    ofi,
     reliable::{Carrier, Reliable, System},
     set::{Provider, Providers},
     sockets::Identity,
@@ -48,9 +49,11 @@ fn abilities(provider: ProviderName) -> Abilities {
     match provider {
         ProviderName::Loopback => Abilities::empty(),
         ProviderName::Shm => Abilities::LOCAL | Abilities::MAPPED_REGIONS,
-        ProviderName::Tcp | ProviderName::VerbsUd | ProviderName::Verbs | ProviderName::Udp => {
-            Abilities::LOCAL | Abilities::REMOTE
-        }
+        ProviderName::Ofi
+        | ProviderName::Tcp
+        | ProviderName::VerbsUd
+        | ProviderName::Verbs
+        | ProviderName::Udp => Abilities::LOCAL | Abilities::REMOTE,
     }
 }
 
@@ -100,7 +103,7 @@ impl Request {
         let why = if !self.settings.allows(provider) {
             "TAGWIRE_PROVIDERS leaves it out"
         } else if self.server.is_some()
-            && matches!(provider, ProviderName::Shm | ProviderName::Verbs | ProviderName::VerbsUd)
+            && !matches!(provider, ProviderName::Loopback | ProviderName::Tcp | ProviderName::Udp)
         {
             "a server is reached at its host and port"
         } else {
@@ -130,7 +133,14 @@ impl Request {
         let listens = self.allowed(ProviderName::Tcp).or_else(|_| self.allowed(ProviderName::Udp));
         let listens = listens.or_else(|why| datagrams.as_ref().map(drop).map_err(|_| why));
         let mut bound = listens.and_then(|()| Tcp::bind(settings, place));
-        let ports = self.allowed(ProviderName::Verbs).and_then(|()| verbs::Ports::open(settings));
+        let opening = self.allowed(ProviderName::Ofi).and_then(|()| ofi::Opening::new(settings));
+        let ports = self.allowed(ProviderName::Verbs).and_then(|()| match opening {
+            Ok(_) => Err(Error::new(
+                ErrorKind::Unsupported,
+                "ofi drives the fabric; to use verbs, leave ofi out of TAGWIRE_PROVIDERS",
+            )),
+            Err(_) => verbs::Ports::open(settings),
+        });
 
         let mut address = self.server.clone().map_or_else(Address::random, Ok)?;
         if let Ok(host) = host {
@@ -138,6 +148,9 @@ impl Request {
         }
         if let Ok(bound) = &bound {
             address = bound.advertise(address);
+        }
+        if let Ok(opening) = &opening {
+            address = opening.advertise(address);
         }
         if let Ok(ports) = &ports {
             address = ports.advertise(address);
@@ -149,6 +162,7 @@ impl Request {
 
         let loopback = Provider::Loopback(Loopback::new(address.clone()));
         let shm = host.and_then(|host| local::open(me.clone(), host, settings));
+        let ofi = opening.and_then(|opening| opening.serve(me.clone(), settings));
         let verbs = ports.and_then(|ports| ports.serve(me.clone(), settings));
         let verbs_ud = datagrams.and_then(|carrier| {
             let bound = bound.as_ref().map_err(Error::clone)?;
@@ -166,8 +180,9 @@ impl Request {
         let outcomes = [
             (ProviderName::Loopback, Ok((loopback, "this endpoint".into()))),
             (ProviderName::Shm, shm.map(|shm| (shm, "anonymous shared memory".into()))),
-            (ProviderName::Verbs, verbs),
-            (ProviderName::VerbsUd, verbs_ud),
+            (ProviderName::Ofi, ofi.map(|(ofi, detail)| (Provider::Ofi(ofi), detail))),
+            (ProviderName::Verbs, verbs.map(|(verbs, detail)| (verbs.into(), detail))),
+            (ProviderName::VerbsUd, verbs_ud.map(|(verbs, detail)| (verbs.into(), detail))),
             (ProviderName::Tcp, tcp),
             (ProviderName::Udp, udp),
         ];
@@ -203,8 +218,9 @@ impl Request {
         let configured =
             self.server.is_some() || settings.interfaces.is_set() || settings.ports.is_some();
         for (&provider, info) in ProviderName::ALL.iter().zip(&opened.found) {
-            let insisted =
-                settings.providers.is_some() || (configured && provider == ProviderName::Tcp);
+            let insisted = settings.providers.is_some()
+                || (configured && provider == ProviderName::Tcp)
+                || (settings.ofi.is_some() && provider == ProviderName::Ofi);
             if let Some(why) =
                 info.rejected.as_ref().filter(|_| insisted && self.allowed(provider).is_ok())
             {

@@ -7,6 +7,7 @@ mod framing;
 pub(crate) mod fuzz;
 mod loopback;
 mod numa;
+mod ofi;
 mod pool;
 mod reliable;
 mod set;
@@ -14,6 +15,7 @@ mod set;
 mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod slowness;
 mod sockets;
 #[cfg(all(test, target_os = "linux"))]
 mod strangers;

@@ -1,6 +1,7 @@
 //! An endpoint's providers, behind one enum so that the per-message calls inline.
 
 use std::{
+    convert::Infallible,
     fmt, iter,
     os::fd::{BorrowedFd, OwnedFd},
     time::Duration,
@@ -18,6 +19,7 @@ use super::{
         Transport,
     },
     loopback::Loopback,
+    ofi::Ofi,
     reliable::Reliable,
     tcp::Tcp,
     udp::Udp,
@@ -43,12 +45,34 @@ pub(crate) enum Provider {
     Verbs(Verbs),
     #[cfg(all(feature = "verbs", target_os = "linux"))]
     VerbsUd(Reliable<Datagrams>),
+    Ofi(Ofi),
     Tcp(Tcp),
     Udp(Reliable<Udp>),
     #[cfg(feature = "sim")]
     Sim(Sim),
     #[cfg(feature = "sim")]
     SimDatagrams(Box<Reliable<SimCarrier, SimCarrier>>),
+}
+
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+impl From<Verbs> for Provider {
+    fn from(verbs: Verbs) -> Self {
+        Self::Verbs(verbs)
+    }
+}
+
+#[cfg(all(feature = "verbs", target_os = "linux"))]
+impl From<Reliable<Datagrams>> for Provider {
+    fn from(datagrams: Reliable<Datagrams>) -> Self {
+        Self::VerbsUd(datagrams)
+    }
+}
+
+/// What opening a provider gives in a build without it.
+impl From<Infallible> for Provider {
+    fn from(absent: Infallible) -> Self {
+        match absent {}
+    }
 }
 
 macro_rules! dispatch {
@@ -63,6 +87,7 @@ macro_rules! dispatch {
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Provider::VerbsUd($inner) => $call,
             Provider::Udp($inner) => $call,
+            Provider::Ofi($inner) => $call,
             #[cfg(feature = "sim")]
             Provider::Sim($inner) => $call,
             #[cfg(feature = "sim")]
@@ -106,6 +131,7 @@ impl Provider {
             Self::Verbs(_) => ProviderName::Verbs.as_str(),
             #[cfg(all(feature = "verbs", target_os = "linux"))]
             Self::VerbsUd(_) => ProviderName::VerbsUd.as_str(),
+            Self::Ofi(_) => ProviderName::Ofi.as_str(),
             Self::Tcp(_) => ProviderName::Tcp.as_str(),
             Self::Udp(_) => ProviderName::Udp.as_str(),
             #[cfg(feature = "sim")]

@@ -23,6 +23,8 @@ pub enum ProviderName {
     Loopback,
     /// `shm`: shared memory within a host.
     Shm,
+    /// `ofi`: a libfabric provider, for PSM, Omni-Path, EFA and Slingshot.
+    Ofi,
     /// `verbs`: reliable connections on InfiniBand, RoCE or iWARP.
     Verbs,
     /// `verbs-ud`: reliable datagrams on InfiniBand or RoCE.
@@ -36,13 +38,14 @@ pub enum ProviderName {
 impl ProviderName {
     /// Every provider, fastest first.
     pub const ALL: &[Self] =
-        &[Self::Loopback, Self::Shm, Self::Verbs, Self::VerbsUd, Self::Tcp, Self::Udp];
+        &[Self::Loopback, Self::Shm, Self::Ofi, Self::Verbs, Self::VerbsUd, Self::Tcp, Self::Udp];
 
     /// The name in settings and statistics.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Loopback => "self",
             Self::Shm => "shm",
+            Self::Ofi => "ofi",
             Self::Verbs => "verbs",
             Self::VerbsUd => "verbs-ud",
             Self::Tcp => "tcp",
@@ -98,6 +101,8 @@ pub struct Settings {
     pub(crate) verbs_devices: Vec<String>,
     /// Whether librdmacm connects every device, and not only those that need it.
     pub(crate) rdmacm: bool,
+    /// The libfabric provider for `ofi`; `None` to go by the hardware.
+    pub(crate) ofi: Option<String>,
     pub(crate) advertised: Option<Advertised>,
     pub(crate) connections: usize,
     pub(crate) timeout: Duration,
@@ -119,7 +124,7 @@ impl Settings {
     pub const TABLE: &[Setting] = &[
         Setting {
             name: "TAGWIRE_PROVIDERS",
-            values: "all, or a comma list of self, shm, verbs, verbs-ud, tcp and udp",
+            values: "all, or a comma list of self, shm, ofi, verbs, verbs-ud, tcp and udp",
             default: "all",
             meaning: "The providers to use. Each peer gets the fastest that reaches it; self is \
                       always on.",
@@ -138,7 +143,7 @@ impl Settings {
             values: "any, a port, or a range such as 50000-50100, within 1-65535",
             default: "any",
             meaning: "The ports to listen on, for firewalls. Each endpoint on a host takes one for \
-                      TCP and UDP, and one more with verbs.",
+                      TCP and UDP, and one more with verbs or ofi.",
             store: |to, text| parse::ports(text).map(|value| to.ports = value),
         },
         Setting {
@@ -155,6 +160,14 @@ impl Settings {
             meaning: "How verbs connects: through librdmacm only on iWARP, or on every device. \
                       Peers must agree.",
             store: |to, text| matches!(text, "auto" | "rdmacm").then(|| to.rdmacm = text != "auto"),
+        },
+        Setting {
+            name: "TAGWIRE_OFI",
+            values: "auto, or the name of a libfabric provider other than tagwire (psm3, efa)",
+            default: "auto",
+            meaning: "What ofi runs over. With auto, it runs only on PSM, Omni-Path, EFA and \
+                      Slingshot adapters. Peers must agree.",
+            store: |to, text| parse::libfabric_provider(text).map(|value| to.ofi = value),
         },
         Setting {
             name: "TAGWIRE_ADVERTISE",
@@ -282,6 +295,7 @@ impl Default for Settings {
             ports: None,
             verbs_devices: Vec::new(),
             rdmacm: false,
+            ofi: None,
             advertised: None,
             connections: 0,
             timeout: Duration::ZERO,

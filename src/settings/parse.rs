@@ -29,6 +29,13 @@ pub(super) fn names(text: &str) -> Option<Vec<String>> {
     names.map(|name| plain(name).then(|| name.into())).collect()
 }
 
+/// A name as `fi_info` prints it, with any layers. tagwire's own would run over itself.
+pub(super) fn libfabric_provider(text: &str) -> Option<Option<String>> {
+    let plain = |layer: &str| layer.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let fine = text.split(';').all(|layer| plain(layer) && !["", "tagwire"].contains(&layer));
+    fine.then(|| (text != "auto").then(|| text.into()))
+}
+
 pub(super) fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
     if text == "any" {
         return Some(None);

@@ -117,7 +117,7 @@ fn a_closed_peer_fails_what_names_it(on: Fabric) {
     assert_eq!(a.entry(1).error, Some(ErrorKind::PeerLost));
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn dropping_the_last_handle_frees_descriptors_and_threads(on: Fabric) {
     isolated(|| {
         let census = || {

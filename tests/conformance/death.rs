@@ -198,7 +198,7 @@ fn a_stopped_peer_can_be_aborted_and_does_not_hold_up_a_close(on: Fabric) {
     assert!(start.elapsed() < NOTICE);
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn a_message_outlives_a_sender_that_closed_and_exited(on: Fabric) {
     role(|parent: Address| {
         let [a] = on.nodes();

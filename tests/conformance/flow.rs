@@ -39,6 +39,10 @@ fn a_blocking_flood_stalls_at_its_source_with_memory_under_the_cap(on: Fabric) {
             let senders = if on == Fabric::Own { vec![&a] } else { vec![&a, &c] };
             let memory = a.world.keep(Memory::new(&payload(1, len)));
             senders.iter().for_each(|sender| sender.reach(&b));
+            if on.is_ofi() {
+                // libfabric makes its own pool at the first long packet.
+                all_ok([&a.send(&b, TAG, &blank(9000)), &b.recv(ANY, 9000)]);
+            }
             let before = heap_in_use();
             let counts: Vec<_> = senders.iter().map(|sender| flood(sender, &b, &memory)).collect();
             let grown = heap_in_use().saturating_sub(before);

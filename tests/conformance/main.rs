@@ -23,6 +23,7 @@ mod flow;
 mod formats;
 mod messages;
 mod networks;
+mod ofi;
 mod ordering;
 mod probing;
 mod processes;

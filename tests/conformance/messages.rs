@@ -196,6 +196,7 @@ fn stats_count_each_message_once_on_the_provider_that_carried_it(on: Fabric) {
         Fabric::Mixed => vec![("shm", messages, bytes), ("tcp", messages, bytes)],
         Fabric::Shm => vec![("shm", 2 * messages, 2 * bytes)],
         _ if on.has_rdma() => vec![("verbs", 2 * messages, 2 * bytes)],
+        _ if on.is_ofi() => vec![("ofi", 2 * messages, 2 * bytes)],
         Fabric::VerbsUd => vec![("verbs-ud", 2 * messages, 2 * bytes)],
         Fabric::Udp => vec![("udp", 2 * messages, 2 * bytes)],
         Fabric::Tcp => vec![("tcp", 2 * messages, 2 * bytes)],

@@ -39,7 +39,7 @@ fn converse(endpoint: &Endpoint, other: &Address, first: bool) {
     }
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn a_child_forked_during_traffic_opens_its_own_endpoint_and_harms_nothing(on: Fabric) {
     isolated(|| {
         let [a, b] = on.nodes();
@@ -61,7 +61,7 @@ fn a_child_forked_during_traffic_opens_its_own_endpoint_and_harms_nothing(on: Fa
     });
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn a_forked_child_that_drops_its_copy_leaves_the_parents_endpoint_alone(on: Fabric) {
     isolated(|| {
         let [a, b] = on.nodes();
@@ -81,7 +81,7 @@ fn a_forked_child_that_drops_its_copy_leaves_the_parents_endpoint_alone(on: Fabr
     });
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn registered_private_memory_stays_private_across_a_fork(on: Fabric) {
     isolated(|| {
         let [a, b] = on.nodes();
@@ -103,17 +103,17 @@ fn registered_private_memory_stays_private_across_a_fork(on: Fabric) {
 }
 
 /// Whether users may make namespaces here. If not, says so; in CI that is a failure.
-fn namespaces_allowed(mut unshare: Command) -> bool {
+pub fn namespaces_allowed(mut unshare: Command) -> bool {
     let allowed = unshare.arg("true").status().is_ok_and(|status| status.success());
     assert!(allowed || env::var_os("CI").is_none(), "CI must be able to make user namespaces");
     if !allowed {
-        let note = b"not run: peers in pid namespaces, as `unshare --user` is refused\n";
+        let note = b"not run: peers in namespaces, as `unshare --user` is refused\n";
         std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
     }
     allowed
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn peers_with_equal_pids_in_separate_namespaces_exchange_data(on: Fabric) {
     role(|other: String| {
         assert_eq!(std::process::id(), 1);
@@ -181,7 +181,7 @@ fn a_job_killed_at_any_point_leaves_nothing_behind_and_runs_again(on: Fabric) {
     assert_eq!(named_files, [""; 0]);
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn a_storm_of_signals_fails_nothing_and_keeps_timeouts(on: Fabric) {
     extern "C" fn ignore(_: libc::c_int) {}
     isolated(|| {

@@ -83,7 +83,7 @@ fn a_low_limit_on_open_files_leaves_peers_to_datagrams(on: Fabric) {
     });
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn a_sender_can_close_while_its_receiver_computes(on: Fabric) {
     role(|parent: Address| {
         let [a] = on.nodes();

@@ -238,7 +238,7 @@ fn a_waker_is_woken_once_by_the_next_entry(on: Fabric) {
     }
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn idle_and_waiting_endpoints_use_next_to_no_cpu(on: Fabric) {
     isolated(|| {
         let [a, b] = on.nodes();
@@ -252,7 +252,7 @@ fn idle_and_waiting_endpoints_use_next_to_no_cpu(on: Fabric) {
     });
 }
 
-#[apply(between_processes)]
+#[apply(between_survivors)]
 fn waiters_that_share_a_core_give_it_away(on: Fabric) {
     isolated(|| {
         let mut one_core = rustix::thread::CpuSet::new();

@@ -1,7 +1,6 @@
-//! Address vectors. Each is copied into the table of every endpoint that is bound to it.
+//! `fi_av`.
 
 use std::{
-    collections::{BTreeSet, HashMap},
     ffi::{c_char, c_int},
     panic::catch_unwind,
 };
@@ -10,105 +9,23 @@ use tagwire::Address;
 
 use crate::{
     abi::{AvAttr, Context, array},
-    domain::Objects,
-    endpoint::Ep,
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, Out, absent, table},
+    objects::{AddressVector, Ep},
+    store::{store, store_text},
 };
 
 /// An address, as `fi_getname` gives it.
 pub type Name = [u8; fi::NAME_MAX];
 
-struct Row {
-    address: Address,
-    /// What completions call the peer.
-    user_id: u64,
-    /// An address that is inserted again keeps its index, and takes as many removals.
-    insertions: usize,
-}
-
-#[derive(Default)]
-pub struct AddressVector {
-    rows: Vec<Option<Row>>,
-    free: BTreeSet<usize>,
-    by_id: HashMap<u64, usize>,
-    /// Completions name a peer only once it has been given an id.
-    has_user_ids: bool,
-}
-
-impl AddressVector {
-    fn row(&mut self, index: u64) -> Outcome<&mut Row> {
-        self.rows.get_mut(index as usize).and_then(Option::as_mut).ok_or(Errno::INVALID)
-    }
-
-    pub fn copy_to(&self, ep: &mut Ep) -> Outcome {
-        let mut rows =
-            self.rows.iter().enumerate().filter_map(|(at, row)| Some((at, row.as_ref()?)));
-        rows.try_for_each(|(index, row)| ep.learn(index, &row.address, row.user_id))
-    }
-}
-
 fn bound(eps: &mut slab::Slab<Ep>, vector: usize) -> impl Iterator<Item = &mut Ep> {
     eps.iter_mut().map(|(_, ep)| ep).filter(move |ep| ep.vector == Some(vector))
 }
 
-fn add(all: &mut Objects, which: usize, name: &Name, user_id: Option<u64>) -> Outcome<u64> {
-    let (vector, address) = (&mut all.vectors[which], Address::from_bytes(name)?);
-    if let Some(&index) = vector.by_id.get(&address.id()) {
-        vector.row(index as u64)?.insertions += 1;
-        return Ok(index as u64);
-    }
-    let index = vector.free.first().copied().unwrap_or(vector.rows.len());
-    let user_id =
-        user_id.unwrap_or(if vector.has_user_ids { fi::ADDR_UNSPEC } else { index as u64 });
-    bound(&mut all.eps, which).try_for_each(|ep| ep.learn(index, &address, user_id))?;
-    if !vector.free.remove(&index) {
-        vector.rows.push(None);
-    }
-    vector.by_id.insert(address.id(), index);
-    vector.rows[index] = Some(Row { address, user_id, insertions: 1 });
-    Ok(index as u64)
-}
-
-fn forget(all: &mut Objects, which: usize, index: u64) -> Outcome {
-    let vector = &mut all.vectors[which];
-    let row = vector.row(index)?;
-    row.insertions -= 1;
-    if let (0, id) = (row.insertions, row.address.id()) {
-        vector.by_id.remove(&id);
-        vector.rows[index as usize] = None;
-        vector.free.insert(index as usize);
-        bound(&mut all.eps, which).try_for_each(|ep| ep.forget(index as usize))?;
-    }
-    Ok(())
-}
-
-/// Stores as much of `bytes` as there is room for, and their full length. Returns whether all fit.
-///
-/// # Safety
-/// `to` has `len` bytes.
-pub unsafe fn store(bytes: &[u8], to: *mut u8, len: &mut usize) -> bool {
-    let room = std::mem::replace(len, bytes.len());
-    if !to.is_null() {
-        // SAFETY: the caller's promise.
-        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), room.min(bytes.len())) };
-    }
-    room >= bytes.len()
-}
-
-/// As [`store`], for a C string that always ends in its NUL.
-///
-/// # Safety
-/// `to` has `len` bytes.
-pub unsafe fn store_text(text: &str, to: *mut u8, len: &mut usize) {
-    let room = *len;
-    // SAFETY: the caller's promise.
-    unsafe {
-        if !store(&[text.as_bytes(), &[0]].concat(), to, len) && room > 0 && !to.is_null() {
-            to.add(room - 1).write(0);
-        }
-    }
+fn add(vector: &Handle, name: &Name, user_id: Option<u64>) -> Outcome<u64> {
+    let (which, address) = (vector.index, Address::from_bytes(name)?);
+    vector.domain().with(|all| all.vectors[which].add(bound(&mut all.eps, which), address, user_id))
 }
 
 unsafe extern "C" fn describe(
@@ -130,8 +47,7 @@ calls! {
         if attr.kind == 0 {
             attr.kind = fi::AV_TABLE;
         }
-        let has_user_ids = attr.flags & fi::AV_USER_ID != 0;
-        let vector = AddressVector { has_user_ids, ..AddressVector::default() };
+        let vector = AddressVector::new(attr.flags & fi::AV_USER_ID != 0);
         let index = domain.domain().with(|all| all.vectors.insert(vector));
         let calls = table![
             insert, absent, absent, remove, lookup, describe, absent, absent, absent, set_user_id,
@@ -142,12 +58,10 @@ calls! {
     }
 
     fn close(handle: *mut Handle) -> c_int {
-        Handle::close(handle, |handle| {
-            handle.domain().with(|all| {
-                Errno::BUSY.unless(bound(&mut all.eps, handle.index).next().is_none())?;
-                all.vectors.remove(handle.index);
-                Ok(())
-            })
+        Handle::close_within(handle, |all, index| {
+            Errno::BUSY.unless(bound(&mut all.eps, index).next().is_none())?;
+            all.vectors.remove(index);
+            Ok(())
         })
     }
 
@@ -160,7 +74,7 @@ calls! {
         for (at, name) in array(names, count).iter().enumerate() {
             let slot = (!indices.is_null()).then(|| indices.add(at));
             let user_id = slot.filter(|_| flags & fi::AV_USER_ID != 0).map(|slot| slot.read());
-            let added = vector.domain().with(|all| add(all, vector.index, name, user_id));
+            let added = add(vector, name, user_id);
             if let Some(slot) = slot {
                 slot.write(added.unwrap_or(fi::ADDR_UNSPEC));
             }
@@ -174,8 +88,10 @@ calls! {
 
     fn remove(vector: &Handle, indices: *const u64, count: usize, flags: u64) -> c_int {
         Errno::BAD_FLAGS.unless(flags == 0)?;
-        let mut indices = array(indices, count).iter();
-        vector.domain().with(|all| indices.try_for_each(|&index| forget(all, vector.index, index)))
+        let (mut indices, which) = (array(indices, count).iter(), vector.index);
+        vector.domain().with(|all| {
+            indices.try_for_each(|&at| all.vectors[which].forget(bound(&mut all.eps, which), at))
+        })
     }
 
     fn lookup(vector: &Handle, index: u64, to: *mut u8, len: &mut usize) -> c_int {

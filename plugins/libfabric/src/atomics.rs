@@ -11,11 +11,10 @@ use tagwire::{
 
 use crate::{
     abi::{AtomicDetail, Context, Ignored, Message, array},
-    endpoint::on,
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, table},
-    posting::{Call, gather, total},
+    objects::{Call, Started, gather, total},
     rma::{Place, place, target},
 };
 
@@ -128,10 +127,12 @@ unsafe fn apply(ep: &Handle, call: Call, form: Form, place: Place, codes: Codes)
     // SAFETY: the caller's promise.
     unsafe {
         let (operands, compare) = (joined(operands, ty)?, joined(compare, ty)?);
-        on(ep, |ep| {
+        ep.on(|ep, queues| {
             let (target, call) = (target(ep, call.addr, place)?, Call { memory: &result, ..call });
-            ep.post(fi::ATOMIC | direction, call, None, |endpoint, result, options| {
-                endpoint.atomic(target, op, ty, &operands, &compare, result, options).map(|_| None)
+            ep.post(queues, (fi::ATOMIC | direction, call), None, |endpoint, result, options| {
+                endpoint
+                    .atomic(target, op, ty, &operands, &compare, result, options)
+                    .map(Started::from)
             })
         })
     }
@@ -155,7 +156,7 @@ unsafe fn apply_message(
 
 fn limit(ep: &Handle, form: Form, codes: Codes, count: &mut usize) -> Outcome {
     let (ty, op) = decode(form, codes)?;
-    *count = on(ep, |ep| ep.endpoint.atomic_limit(ty, op)).ok_or(Errno::UNSUPPORTED)?;
+    *count = ep.on(|ep, _| ep.endpoint.atomic_limit(ty, op)).ok_or(Errno::UNSUPPORTED)?;
     Ok(())
 }
 
@@ -213,7 +214,7 @@ calls! {
     ) -> isize {
         let ((ty, op), elements) = (decode(Form::Base, (ty, op))?, [Segment { start, len }]);
         let operands = joined(&elements, ty)?;
-        on(ep, |ep| {
+        ep.on(|ep, _| {
             let target = target(ep, to, (offset, key))?;
             ep.inject(fi::ATOMIC | fi::WRITE, None, |endpoint, options| {
                 endpoint.inject_atomic(target, op, ty, &operands, options)

@@ -1,79 +1,24 @@
-//! A domain: its objects, behind one lock.
+//! `fi_domain`.
 
-use std::{cell::UnsafeCell, collections::HashSet, ffi::c_int, sync::Arc};
-
-use parking_lot::Mutex;
-use slab::Slab;
+use std::{ffi::c_int, sync::Arc};
 
 use crate::{
     abi::{Context, Info, array},
-    address_vector::{self, AddressVector},
-    atomics,
-    counter::{self, Counter},
-    endpoint::{self, Ep},
+    address_vector, atomics, counter, endpoint,
     errno::{Errno, calls},
-    fabric, fi,
+    fi,
     handle::{Handle, Out, absent, table},
     info::Description,
-    queue::{self, Queue},
-    region::{self, Registration},
+    objects::Domain,
+    queue, region,
 };
-
-#[derive(Default)]
-pub struct Objects {
-    pub eps: Slab<Ep>,
-    pub vectors: Slab<AddressVector>,
-    pub queues: Slab<Queue>,
-    pub counters: Slab<Counter>,
-    pub registrations: Slab<Registration>,
-    /// The keys of those that peers may access.
-    pub keys: HashSet<u64>,
-}
-
-impl Objects {
-    /// Drives every endpoint, and sorts its completions into the queues that it is bound to.
-    #[inline]
-    pub fn progress(&mut self) {
-        for (_, ep) in &mut self.eps {
-            ep.progress(&mut self.queues);
-        }
-    }
-}
-
-pub struct Domain {
-    /// The interface version that the program asked for.
-    pub version: u32,
-    pub auth_key: Vec<u8>,
-    /// None under `FI_THREAD_DOMAIN`, where the program takes turns by itself.
-    lock: Option<Mutex<()>>,
-    objects: UnsafeCell<Objects>,
-}
-
-// SAFETY: the pointers among the objects are the program's, and any of its threads may use them.
-unsafe impl Send for Domain {}
-// SAFETY: see `with`.
-unsafe impl Sync for Domain {}
-
-impl Domain {
-    /// Calls do not nest.
-    #[inline(always)]
-    pub fn with<R>(&self, call: impl FnOnce(&mut Objects) -> R) -> R {
-        let _turn = self.lock.as_ref().map(Mutex::lock);
-        // SAFETY: the lock, or else the program, keeps other threads out.
-        call(unsafe { &mut *self.objects.get() })
-    }
-}
 
 calls! {
     pub fn open(fabric: &Handle, info: &Info, out: Out, context: Context) -> c_int {
-        let version = fabric::version(fabric);
+        let version = fabric.fabric_version();
         let attr = Description::of(info, version).domain;
-        let domain = Arc::new(Domain {
-            version,
-            auth_key: array(attr.auth_key, attr.auth_key_size).into(),
-            lock: (attr.threading != fi::THREAD_DOMAIN).then(Mutex::default),
-            objects: UnsafeCell::default(),
-        });
+        let auth_key = array(attr.auth_key, attr.auth_key_size).into();
+        let domain = Arc::new(Domain::new(version, auth_key, attr.threading));
         let opening = table![
             address_vector::open, queue::open, endpoint::open, absent, counter::open,
             absent, absent, absent, atomics::query, absent,

@@ -1,22 +1,21 @@
-//! Endpoints: opening them, binding them and their options.
+//! `fi_endpoint`: opening endpoints, binding them and their options.
 
-use std::{collections::HashMap, env, ffi::c_int};
+use std::{env, ffi::c_int};
 
-use slab::Slab;
-use tagwire::{Address, Claim, Endpoint, ErrorKind, Format, Peer, SizeOption};
+use tagwire::{Endpoint, SizeOption};
 
 use crate::{
     abi::{Context, Info, array},
-    address_vector::{Name, store},
+    address_vector::Name,
     atomics,
-    domain::Objects,
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, Out, absent, table},
     info::Description,
     messages,
-    posting::Pending,
+    objects::{Ep, Objects},
     rma,
+    store::store,
 };
 
 /// In the order of libfabric's option numbers.
@@ -30,87 +29,6 @@ const SIZE_OPTIONS: [SizeOption; 8] = [
     SizeOption::InjectRma,
     SizeOption::InjectAtomic,
 ];
-const USUAL_MIN_MULTI_RECV: usize = 64;
-
-/// The transmitting or the receiving half of an endpoint.
-pub struct Side {
-    pub queue: Option<usize>,
-    /// Only operations with `FI_COMPLETION` report success.
-    pub selective: bool,
-    /// For the calls that take none.
-    pub default_flags: u64,
-}
-
-pub struct Ep {
-    /// First, so that it closes before the memory of its operations is freed.
-    pub endpoint: Endpoint,
-    pub pending: Slab<Pending>,
-    /// By the context that claimed them.
-    pub claims: HashMap<Context, Claim>,
-    pub tx: Side,
-    pub rx: Side,
-    pub vector: Option<usize>,
-    /// By index in the address vector.
-    peers: Vec<Option<Peer>>,
-    pub format: Format,
-    pub min_multi_recv: usize,
-    directed: bool,
-    grouped: bool,
-    enabled: bool,
-}
-
-impl Ep {
-    pub fn learn(&mut self, index: usize, address: &Address, user_id: u64) -> Outcome {
-        let peer = self.endpoint.insert(address)?;
-        self.peers.resize(self.peers.len().max(index + 1), None);
-        self.peers[index] = Some(peer);
-        Ok(self.endpoint.set_user_id(peer, user_id)?)
-    }
-
-    /// Operations that are still pending with the peer are cancelled.
-    pub fn forget(&mut self, index: usize) -> Outcome {
-        let peer = self.peers[index].take().ok_or(Errno::INVALID)?;
-        Ok(match self.endpoint.remove(peer) {
-            Err(error) if error.kind() == ErrorKind::Busy => {
-                self.endpoint.abort(peer).and_then(|()| self.endpoint.remove(peer))
-            }
-            removed => removed,
-        }?)
-    }
-
-    /// The peer and the group that an `fi_addr_t` names.
-    #[inline]
-    pub fn destination(&self, addr: u64) -> Outcome<(Peer, u32)> {
-        Errno::BAD_STATE.unless(self.enabled)?;
-        let peer = self.peers.get(addr as u32 as usize).copied().flatten();
-        let group = (addr >> 32) as u32;
-        Ok((peer.filter(|_| self.grouped || group == 0).ok_or(Errno::INVALID)?, group))
-    }
-
-    /// The same for a receive, where an index of all ones is any peer.
-    #[inline]
-    pub fn source(&self, addr: u64) -> Outcome<(Option<Peer>, u32)> {
-        Errno::BAD_STATE.unless(self.enabled)?;
-        if self.directed && addr as u32 != u32::MAX {
-            return self.destination(addr).map(|(peer, group)| (Some(peer), group));
-        }
-        Ok((None, if self.grouped && addr != fi::ADDR_UNSPEC { (addr >> 32) as u32 } else { 0 }))
-    }
-
-    fn side(&mut self, flags: u64) -> Outcome<&mut Side> {
-        match flags & (fi::SEND | fi::RECV) {
-            fi::SEND => Ok(&mut self.tx),
-            fi::RECV => Ok(&mut self.rx),
-            _ => Err(Errno::INVALID),
-        }
-    }
-}
-
-/// Runs a call on an endpoint.
-#[inline(always)]
-pub fn on<R>(handle: &Handle, call: impl FnOnce(&mut Ep) -> R) -> R {
-    handle.domain().with(|all| call(&mut all.eps[handle.index]))
-}
 
 /// # Safety
 /// The description's key is as long as its size says.
@@ -126,21 +44,11 @@ unsafe fn create(wanted: &Description, domain: &Handle) -> Outcome<Ep> {
     if let Some(key) = [own_key, &domain.domain().auth_key].iter().find(|key| !key.is_empty()) {
         builder = builder.job_key(key);
     }
-    let side = |default_flags| Side { queue: None, selective: false, default_flags };
-    Ok(Ep {
-        endpoint: builder.build().map_err(Errno::reported)?,
-        pending: Slab::new(),
-        claims: HashMap::new(),
-        tx: side(wanted.tx.op_flags),
-        rx: side(wanted.rx.op_flags),
-        vector: None,
-        peers: Vec::new(),
-        format: wanted.tag_format(domain.domain().version),
-        min_multi_recv: USUAL_MIN_MULTI_RECV,
-        directed: wanted.caps & fi::DIRECTED_RECV != 0,
-        grouped: wanted.max_group_id != 0,
-        enabled: false,
-    })
+    let format = wanted.tag_format(domain.domain().version);
+    let mut ep = Ep::new(builder.build().map_err(Errno::reported)?, format);
+    (ep.tx.default_flags, ep.rx.default_flags) = (wanted.tx.op_flags, wanted.rx.op_flags);
+    (ep.directed, ep.grouped) = (wanted.caps & fi::DIRECTED_RECV != 0, wanted.max_group_id != 0);
+    Ok(ep)
 }
 
 fn remove(all: &mut Objects, index: usize) {
@@ -206,8 +114,8 @@ calls! {
     }
 
     fn close(handle: *mut Handle) -> c_int {
-        Handle::close(handle, |handle| {
-            handle.domain().with(|all| remove(all, handle.index));
+        Handle::close_within(handle, |all, index| {
+            remove(all, index);
             Ok(())
         })
     }
@@ -221,9 +129,9 @@ calls! {
     }
 
     fn control(ep: &Handle, command: c_int, flags: *mut u64) -> c_int {
-        on(ep, |ep| {
+        ep.on(|ep, _| {
             match command {
-                fi::ENABLE => ep.enabled = ep.vector.map(|_| true).ok_or(Errno::NO_AV)?,
+                fi::ENABLE => ep.enable()?,
                 fi::GETOPSFLAG => *flags = ep.side(*flags)?.default_flags,
                 fi::SETOPSFLAG => ep.side(*flags)?.default_flags = *flags & !(fi::SEND | fi::RECV),
                 _ => return Err(Errno::NOT_IMPLEMENTED),
@@ -233,17 +141,17 @@ calls! {
     }
 
     fn cancel(ep: &Handle, context: Context) -> isize {
-        on(ep, |ep| ep.cancel(context))
+        ep.on(|ep, _| ep.cancel(context))
     }
 
     fn get_name(ep: &Handle, to: *mut u8, len: &mut usize) -> c_int {
-        let name: Name = on(ep, |ep| ep.endpoint.address().to_field()).map_err(Errno::reported)?;
+        let name: Name = ep.on(|ep, _| ep.endpoint.address().to_field()).map_err(Errno::reported)?;
         Errno::TOO_SMALL.unless(store(&name, to, len))
     }
 
     fn get_option(ep: &Handle, level: c_int, name: c_int, to: *mut u8, len: &mut usize) -> c_int {
         let option = option(level, name)?;
-        let value = on(ep, |ep| option.map_or(ep.min_multi_recv, |size| ep.endpoint.size(size)));
+        let value = ep.on(|ep, _| option.map_or(ep.min_multi_recv, |size| ep.endpoint.size(size)));
         Errno::TOO_SMALL.unless(store(&value.to_ne_bytes(), to, len))
     }
 
@@ -251,7 +159,7 @@ calls! {
         let option = option(level, name)?;
         Errno::INVALID.unless(len == size_of::<usize>())?;
         let value = value.read_unaligned();
-        on(ep, |ep| {
+        ep.on(|ep, _| {
             match option {
                 Some(_) if ep.enabled => return Err(Errno::BAD_STATE),
                 Some(size) => ep.endpoint.set_size(size, value)?,

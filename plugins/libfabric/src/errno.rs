@@ -27,7 +27,7 @@ impl Errno {
     pub const OTHER: Self = Self(256);
     pub const TOO_SMALL: Self = Self(257);
     pub const BAD_STATE: Self = Self(258);
-    pub const ERROR_AVAILABLE: Self = Self(259);
+    pub const ERROR_AVAILABLE: Self = Self(crate::fi::EAVAIL);
     pub const BAD_FLAGS: Self = Self(260);
     pub const WRONG_DOMAIN: Self = Self(262);
     pub const TRUNCATED: Self = Self(265);

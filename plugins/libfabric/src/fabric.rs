@@ -10,12 +10,6 @@ use crate::{
     handle::{Handle, Out, absent, table, timeout},
 };
 
-/// The interface version that the program asked for, which libfabric stores after the table.
-pub fn version(fabric: &Handle) -> u32 {
-    // SAFETY: the field is wider, and as aligned.
-    unsafe { (&raw const fabric.fields[2]).cast::<u32>().read() }
-}
-
 calls! {
     pub fn open(_attr: Ignored, out: Out, context: Context) -> c_int {
         let calls = table![domain::open, absent, open_events, absent, trywait];

@@ -4,9 +4,8 @@ use std::{ffi::c_int, ptr, sync::Arc};
 
 use crate::{
     abi::Context,
-    domain::Domain,
     errno::{Errno, Outcome},
-    wait::Bell,
+    objects::{Bell, Domain, Ep, Objects, Queues},
 };
 
 /// Any of libfabric's `fi_ops*`: its size, then its calls in the header's order.
@@ -68,6 +67,21 @@ impl Handle {
         self.domain.as_ref().expect("only fabrics and event queues are outside a domain")
     }
 
+    /// The interface version that the program asked for, which libfabric stores in a fabric.
+    pub fn fabric_version(&self) -> u32 {
+        // SAFETY: the field is wider, and as aligned.
+        unsafe { (&raw const self.fields[2]).cast::<u32>().read() }
+    }
+
+    /// Runs a call on the endpoint that this is.
+    #[inline(always)]
+    pub fn on<R>(&self, call: impl FnOnce(&mut Ep, &mut Queues) -> R) -> R {
+        self.domain().with(
+            #[inline(always)]
+            |all| call(&mut all.eps[self.index], &mut all.queues),
+        )
+    }
+
     pub fn shares_domain(&self, other: &Self) -> bool {
         other.domain.as_ref().is_some_and(|theirs| Arc::ptr_eq(self.domain(), theirs))
     }
@@ -78,6 +92,18 @@ impl Handle {
         // SAFETY: the caller's promise.
         unsafe { out.write(Box::into_raw(Box::new(self))) };
         Ok(())
+    }
+
+    /// [`Self::close`] for one of a domain's objects.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn close_within(
+        handle: *mut Self,
+        release: impl FnOnce(&mut Objects, usize) -> Outcome,
+    ) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { Self::close(handle, |it| it.domain().with(|all| release(all, it.index))) }
     }
 
     /// Frees a handle, if `release` lets go of what it stands for.

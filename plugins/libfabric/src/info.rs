@@ -9,7 +9,7 @@ use crate::{
     abi::*,
     errno::{Errno, Outcome, calls},
     fi,
-    queue::MAX_ERROR_TEXT,
+    objects::MAX_ERROR_TEXT,
 };
 
 const KINDS: u64 = fi::MSG | fi::TAGGED | fi::RMA | fi::ATOMIC;

@@ -3,7 +3,6 @@
 //! Each `fid_ep` is one tagwire endpoint. Address vectors, queues, counters and regions belong to a
 //! domain in libfabric, so the domain mirrors them onto its endpoints.
 
-mod abi;
 mod address_vector;
 mod atomics;
 mod counter;
@@ -11,17 +10,19 @@ mod domain;
 mod endpoint;
 mod errno;
 mod fabric;
-mod fi;
 mod handle;
 mod info;
 mod messages;
-mod posting;
+mod objects;
 mod queue;
 mod region;
 mod rma;
+mod store;
 mod wait;
 
 use std::ffi::{CStr, c_char};
+
+use tagwire::libfabric::{abi, fi};
 
 const NAME: &CStr = c"tagwire";
 

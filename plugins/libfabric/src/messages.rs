@@ -1,15 +1,13 @@
 //! `fi_msg` and `fi_tagged`.
 
-use tagwire::{ErrorKind, Filter, Probed, Received, RecvId, Segment, SizeOption, Tag};
+use tagwire::{ErrorKind, Filter, Probed, Segment, SizeOption, Tag};
 
 use crate::{
     abi::{Context, Entry, Ignored, Message, TagDetail, array},
-    endpoint::{Ep, on},
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, table},
-    posting::{Call, source_addr},
-    queue::Failure,
+    objects::{Call, Ep, Failure, Started, source_addr},
 };
 
 pub fn untagged_calls() -> *const () {
@@ -35,33 +33,31 @@ fn filter(ep: &Ep, addr: u64, tag: Option<u64>, ignore: u64) -> Outcome<(Filter,
     Ok((Filter { source, group, tag, ignore }, kind | fi::RECV))
 }
 
-fn recv_id(received: Received) -> Option<RecvId> {
-    match received {
-        Received::Pending(id) => Some(id),
-        Received::Done(_) => None,
-    }
-}
-
 /// # Safety
 /// As for [`Ep::post`].
-#[inline]
+#[inline(always)]
 unsafe fn transmit(ep: &Handle, call: Call, tag: Option<u64>) -> Outcome {
     let limit = if tag.is_some() { SizeOption::InjectTagged } else { SizeOption::InjectMsg };
-    on(ep, |ep| {
+    ep.on(|ep, queues| {
         let ((peer, group), (tag, kind)) = (ep.destination(call.addr)?, label(ep, tag)?);
         // SAFETY: the caller's promise.
         unsafe {
-            ep.post(kind | fi::SEND, call, Some(limit), |endpoint, buffer, options| {
-                endpoint.send(peer, group, tag, buffer, options).map(|_| None)
+            ep.post(queues, (kind | fi::SEND, call), Some(limit), |endpoint, buffer, options| {
+                endpoint.send(peer, group, tag, buffer, options).map(Started::from)
             })
         }
     })
 }
 
-#[inline]
+#[inline(always)]
 fn copy_out(ep: &Handle, bytes: &[u8], addr: u64, tag: Option<u64>, data: Option<u64>) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, _| {
+        let fits = bytes.len() <= ep.inject_sizes[usize::from(tag.is_some())];
         let ((peer, group), (tag, kind)) = (ep.destination(addr)?, label(ep, tag)?);
+        // SAFETY: the bytes are valid during the call.
+        if fits && unsafe { ep.endpoint.try_send(peer, group, tag, bytes.into(), data) } {
+            return Ok(());
+        }
         ep.inject(kind | fi::SEND, data, |endpoint, options| {
             endpoint.inject(peer, group, tag, bytes, options)
         })
@@ -70,25 +66,32 @@ fn copy_out(ep: &Handle, bytes: &[u8], addr: u64, tag: Option<u64>, data: Option
 
 /// # Safety
 /// As for [`Ep::post`].
-#[inline]
+#[inline(always)]
 unsafe fn receive(ep: &Handle, call: Call, tag: Option<u64>, ignore: u64) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, queues| {
         let (filter, kind) = filter(ep, call.addr, tag, ignore)?;
         let (many, min_free) = (ep.rx.flags(&call) & fi::MULTI_RECV != 0, ep.min_multi_recv);
         // SAFETY: the caller's promise.
         unsafe {
             if many && tag.is_none() {
-                return ep.post(kind | fi::MULTI_RECV, call, None, |endpoint, buffer, options| {
-                    endpoint
-                        .recv_many(filter.source, filter.group, buffer, min_free, options)
-                        .map(Some)
+                let (kind, Filter { source, group, .. }) = (kind | fi::MULTI_RECV, filter);
+                return ep.post(queues, (kind, call), None, |endpoint, buffer, options| {
+                    let id = endpoint.recv_many(source, group, buffer, min_free, options)?;
+                    Ok(Started::Pending(Some(id)))
                 });
             }
             // The default flags are shared with untagged receives.
             Errno::BAD_FLAGS.unless(!many || call.flags.is_none())?;
-            ep.post(kind, call, None, |endpoint, buffer, options| {
-                endpoint.recv(filter, buffer, options).map(recv_id)
-            })
+            ep.post(
+                queues,
+                (kind, call),
+                None,
+                #[inline(always)]
+                |endpoint, buffer, options| match endpoint.try_post(filter, buffer, options) {
+                    Some(id) => Ok(Started::Pending(Some(id))),
+                    None => endpoint.recv(filter, buffer, options).map(Started::from),
+                },
+            )
         }
     })
 }
@@ -124,9 +127,8 @@ fn look(ep: &mut Ep, message: &Message<TagDetail>, flags: u64) -> Outcome<Option
 }
 
 fn probe(handle: &Handle, message: &Message<TagDetail>, flags: u64) -> Outcome {
-    handle.domain().with(|all| {
-        let ep = &mut all.eps[handle.index];
-        let queue = &mut all.queues[ep.rx.queue.ok_or(Errno::BAD_STATE)?];
+    handle.on(|ep, queues| {
+        let queue = &mut queues[ep.rx.queue.ok_or(Errno::BAD_STATE)?];
         let (context, tag) = (message.context, message.detail.tag);
         let entry = Entry { context, flags: fi::TAGGED | fi::RECV, tag, ..Entry::default() };
         match look(ep, message, flags)? {
@@ -134,11 +136,11 @@ fn probe(handle: &Handle, message: &Message<TagDetail>, flags: u64) -> Outcome {
                 let flags = entry.flags | data.map_or(0, |_| fi::REMOTE_CQ_DATA);
                 let entry =
                     Entry { flags, len, tag: tag.value(), data: data.unwrap_or(0), ..entry };
-                queue.push(entry, source_addr(source), None);
+                queue.push(entry, source_addr(source));
             }
             None => {
                 let none = Failure { errno: Errno::NO_MESSAGE, lost: 0, text: String::new() };
-                queue.push(entry, fi::ADDR_UNSPEC, Some(none));
+                queue.push_failure(entry, fi::ADDR_UNSPEC, none);
             }
         }
         Ok(())
@@ -148,12 +150,12 @@ fn probe(handle: &Handle, message: &Message<TagDetail>, flags: u64) -> Outcome {
 /// # Safety
 /// As for [`Ep::post`].
 unsafe fn receive_claimed(ep: &Handle, call: Call) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, queues| {
         let claim = ep.claims.remove(&call.context).ok_or(Errno::INVALID)?;
         // SAFETY: the caller's promise.
         unsafe {
-            ep.post(fi::TAGGED | fi::RECV, call, None, |endpoint, buffer, options| {
-                endpoint.recv_claimed(claim, buffer, options).map(recv_id)
+            ep.post(queues, (fi::TAGGED | fi::RECV, call), None, |endpoint, buffer, options| {
+                endpoint.recv_claimed(claim, buffer, options).map(Started::from)
             })
         }
     })

@@ -1,57 +1,20 @@
-//! Completion queues. They grow as needed, so they never overrun.
+//! `fi_cq`.
 
 use std::{
-    collections::VecDeque,
     ffi::{c_char, c_int},
     mem::offset_of,
     ptr,
-    sync::Arc,
 };
 
 use crate::{
     abi::{Context, CqAttr, Entry, ErrorEntry, Ignored},
-    address_vector::store_text,
-    domain::Objects,
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, Out, absent, table, timeout},
-    wait::{self, Bell},
+    objects::{Bell, MAX_ERROR_TEXT, Objects, Queue},
+    store::store_text,
+    wait,
 };
-
-pub const MAX_ERROR_TEXT: usize = 512;
-
-pub struct Failure {
-    pub errno: Errno,
-    /// The bytes that a truncated receive dropped.
-    pub lost: usize,
-    pub text: String,
-}
-
-pub struct Queue {
-    /// Each with its source.
-    entries: VecDeque<(Entry, u64)>,
-    failures: VecDeque<(Entry, u64, Failure)>,
-    /// How much of an [`Entry`] the queue's format has.
-    entry_size: usize,
-    /// Lent to a program that brings no buffer of its own, until its next error.
-    last_text: Box<[u8; MAX_ERROR_TEXT]>,
-    bell: Option<Arc<Bell>>,
-}
-
-impl Queue {
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.failures.is_empty()
-    }
-
-    #[inline]
-    pub fn push(&mut self, entry: Entry, source: u64, failure: Option<Failure>) {
-        match failure {
-            None => self.entries.push_back((entry, source)),
-            Some(failure) => self.failures.push_back((entry, source, failure)),
-        }
-        self.bell.iter().for_each(|bell| bell.ring());
-    }
-}
 
 /// # Safety
 /// There is room for `count` entries, and for as many sources unless that pointer is null.
@@ -64,20 +27,8 @@ unsafe fn take(
     sources: *mut u64,
 ) -> Outcome<usize> {
     all.progress();
-    let queue = &mut all.queues[index];
-    Errno::ERROR_AVAILABLE.unless(queue.failures.is_empty())?;
-    Errno::AGAIN.unless(!queue.entries.is_empty())?;
-    let (count, size) = (count.min(queue.entries.len()), queue.entry_size);
-    for (at, (entry, source)) in queue.entries.drain(..count).enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe {
-            to.add(at * size).copy_from_nonoverlapping((&raw const entry).cast(), size);
-            if !sources.is_null() {
-                sources.add(at).write(source);
-            }
-        }
-    }
-    Ok(count)
+    // SAFETY: the caller's promise.
+    unsafe { all.queues[index].take(to, count, sources) }
 }
 
 /// # Safety
@@ -125,14 +76,7 @@ calls! {
             _ => return Err(Errno::NOT_IMPLEMENTED),
         };
         let bell = Bell::for_object(attr.wait_obj)?;
-        let queue = Queue {
-            entries: VecDeque::new(),
-            failures: VecDeque::new(),
-            entry_size,
-            last_text: Box::new([0; _]),
-            bell: bell.clone(),
-        };
-        let index = domain.domain().with(|all| all.queues.insert(queue));
+        let index = domain.domain().with(|all| all.queues.insert(Queue::new(entry_size, bell.clone())));
         let calls = table![read, read_from, read_error, sread, sread_from, signal, strerror];
         Handle::new(fi::CLASS_CQ, context, &[table![close, absent, wait::control, absent], calls])
             .within(domain.domain(), index)
@@ -141,13 +85,11 @@ calls! {
     }
 
     fn close(handle: *mut Handle) -> c_int {
-        Handle::close(handle, |handle| {
-            handle.domain().with(|all| {
-                let mut sides = all.eps.iter().flat_map(|(_, ep)| [&ep.tx, &ep.rx]);
-                Errno::BUSY.unless(sides.all(|side| side.queue != Some(handle.index)))?;
-                all.queues.remove(handle.index);
-                Ok(())
-            })
+        Handle::close_within(handle, |all, index| {
+            let mut sides = all.eps.iter().flat_map(|(_, ep)| [&ep.tx, &ep.rx]);
+            Errno::BUSY.unless(sides.all(|side| side.queue != Some(index)))?;
+            all.queues.remove(index);
+            Ok(())
         })
     }
 

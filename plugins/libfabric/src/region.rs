@@ -1,38 +1,16 @@
-//! Memory regions. One that peers may access is registered with every endpoint of its domain.
+//! `fi_mr`.
 
 use std::{ffi::c_int, ptr};
 
-use tagwire::{Access, Endpoint, Key, Region, Segment};
+use tagwire::{Access, Segment};
 
 use crate::{
     abi::{Context, MrAttr, array},
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, Out, absent, table},
+    objects::Registration,
 };
-
-pub struct Registration {
-    memory: Segment,
-    access: Access,
-    key: u64,
-    /// By the index of the endpoint.
-    regions: Vec<(usize, Region)>,
-}
-
-impl Registration {
-    pub fn open_on(&mut self, index: usize, endpoint: &Endpoint) -> Outcome {
-        if !self.access.is_empty() {
-            let (Segment { start, len }, key) = (self.memory, Some(Key(self.key)));
-            // SAFETY: the program keeps the memory until it closes the registration.
-            self.regions.push((index, unsafe { endpoint.register(start, len, self.access, key) }?));
-        }
-        Ok(())
-    }
-
-    pub fn close_on(&mut self, index: usize) {
-        self.regions.retain(|(ep, _)| *ep != index);
-    }
-}
 
 pub fn calls() -> *const () {
     table![register, register_vector, register_attr]
@@ -47,7 +25,7 @@ fn add(domain: &Handle, memory: &[Segment], attr: &MrAttr, flags: u64) -> Outcom
     access.set(Access::WRITE, attr.access & fi::REMOTE_WRITE != 0);
     let index = domain.domain().with(|all| {
         Errno::KEY_TAKEN.unless(access.is_empty() || !all.keys.contains(&key))?;
-        let mut registration = Registration { memory, access, key, regions: Vec::new() };
+        let mut registration = Registration::new(memory, access, key);
         all.eps.iter().try_for_each(|(index, ep)| registration.open_on(index, &ep.endpoint))?;
         all.keys.extend((!access.is_empty()).then_some(key));
         Outcome::Ok(all.registrations.insert(registration))
@@ -63,7 +41,7 @@ calls! {
         flags: u64, out: Out, context: Context
     ) -> c_int {
         let memory = Segment { start, len };
-        let attr = MrAttr::new(&memory, 1, access, offset, key, context);
+        let attr = attributes(&memory, 1, access, offset, key, context);
         add(domain, &[memory], &attr, flags)?.deliver(out)
     }
 
@@ -71,7 +49,7 @@ calls! {
         domain: &Handle, iov: *const Segment, count: usize, access: u64, offset: u64, key: u64,
         flags: u64, out: Out, context: Context
     ) -> c_int {
-        let attr = MrAttr::new(iov, count, access, offset, key, context);
+        let attr = attributes(iov, count, access, offset, key, context);
         add(domain, array(iov, count), &attr, flags)?.deliver(out)
     }
 
@@ -85,27 +63,23 @@ calls! {
     }
 
     fn close(handle: *mut Handle) -> c_int {
-        Handle::close(handle, |handle| {
-            handle.domain().with(|all| {
-                let registration = all.registrations.remove(handle.index);
-                if !registration.access.is_empty() {
-                    all.keys.remove(&registration.key);
-                }
-            });
+        Handle::close_within(handle, |all, index| {
+            let registration = all.registrations.remove(index);
+            if !registration.access.is_empty() {
+                all.keys.remove(&registration.key);
+            }
             Ok(())
         })
     }
 }
 
-impl MrAttr {
-    fn new(
-        iov: *const Segment,
-        iov_count: usize,
-        access: u64,
-        offset: u64,
-        requested_key: u64,
-        context: Context,
-    ) -> Self {
-        Self { iov, iov_count, access, offset, requested_key, context, auth_key_size: 0 }
-    }
+fn attributes(
+    iov: *const Segment,
+    iov_count: usize,
+    access: u64,
+    offset: u64,
+    requested_key: u64,
+    context: Context,
+) -> MrAttr {
+    MrAttr { iov, iov_count, access, offset, requested_key, context, auth_key_size: 0 }
 }

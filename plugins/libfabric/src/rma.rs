@@ -4,11 +4,10 @@ use tagwire::{Key, Segment, SizeOption, Target};
 
 use crate::{
     abi::{Context, Ignored, Message, RemoteSegment, RmaDetail, array},
-    endpoint::{Ep, on},
     errno::{Errno, Outcome, calls},
     fi,
     handle::{Handle, table},
-    posting::{Call, total},
+    objects::{Call, Ep, Started, total},
 };
 
 /// An offset, and the key of its region.
@@ -38,15 +37,17 @@ pub unsafe fn place(detail: &RmaDetail, len: usize) -> Outcome<Place> {
 /// # Safety
 /// As for [`Ep::post`].
 unsafe fn get(ep: &Handle, call: Call, place: Place) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, queues| {
         let target = target(ep, call.addr, place)?;
         // SAFETY: the caller's promise.
         unsafe {
             ep.post(
-                fi::RMA | fi::READ,
-                Call { data: None, ..call },
+                queues,
+                (fi::RMA | fi::READ, Call { data: None, ..call }),
                 None,
-                |endpoint, buffer, options| endpoint.get(target, buffer, options).map(|_| None),
+                |endpoint, buffer, options| {
+                    endpoint.get(target, buffer, options).map(Started::from)
+                },
             )
         }
     })
@@ -55,19 +56,19 @@ unsafe fn get(ep: &Handle, call: Call, place: Place) -> Outcome {
 /// # Safety
 /// As for [`Ep::post`].
 unsafe fn put(ep: &Handle, call: Call, place: Place) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, queues| {
         let (target, limit) = (target(ep, call.addr, place)?, Some(SizeOption::InjectRma));
         // SAFETY: the caller's promise.
         unsafe {
-            ep.post(fi::RMA | fi::WRITE, call, limit, |endpoint, buffer, options| {
-                endpoint.put(target, buffer, options).map(|_| None)
+            ep.post(queues, (fi::RMA | fi::WRITE, call), limit, |endpoint, buffer, options| {
+                endpoint.put(target, buffer, options).map(Started::from)
             })
         }
     })
 }
 
 fn put_copy(ep: &Handle, bytes: &[u8], addr: u64, place: Place, data: Option<u64>) -> Outcome {
-    on(ep, |ep| {
+    ep.on(|ep, _| {
         let target = target(ep, addr, place)?;
         ep.inject(fi::RMA | fi::WRITE, data, |endpoint, options| {
             endpoint.inject_put(target, bytes, options)

@@ -30,6 +30,7 @@ pub(crate) use {
     carrier::{Carrier, MIN_DATAGRAM},
     host::{Host, Micros},
     system::System,
+    wire::lead,
 };
 
 use self::{admission::Challenges, link::Link, links::Links};

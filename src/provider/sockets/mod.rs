@@ -16,5 +16,5 @@ pub(crate) use channel::SEND_FLAGS;
 pub(crate) use handshake::{
     Handshake, Hello, Identity, Nonces, Proof, Refusal, Reply, check_preamble,
 };
-pub(crate) use options::{call, describe, failure, is_out_of_files, open};
+pub(crate) use options::{call, describe, failure, is_out_of_files, limit_silence, open};
 pub(crate) use switchboard::{Event, Switchboard};

@@ -41,9 +41,9 @@ pub(super) fn tune_tcp(socket: &Socket, timeout: Duration) -> io::Result<()> {
     )
 }
 
-/// Limits how long sent bytes may go unacknowledged. Only for the handshake: the limit would also
+/// Limits how long sent bytes may go unacknowledged. Only where little is sent: the limit would also
 /// end a connection whose live peer has merely let its window fill.
-pub(super) fn limit_silence(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {
+pub(crate) fn limit_silence(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     return socket.set_tcp_user_timeout(timeout);
     #[cfg(not(target_os = "linux"))]

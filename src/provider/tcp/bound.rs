@@ -64,6 +64,13 @@ impl Bound {
         address.with_port(self.interfaces.location, port, &ips, self.offers)
     }
 
+    /// Gives `address` the IP addresses at which this listens, unless it has some already.
+    pub fn name_ips(&self, address: Address) -> Address {
+        let ips: Vec<_> = self.interfaces.chosen().map(|interface| interface.net).collect();
+        let ips = if address.ips().is_empty() { ips } else { address.ips().to_vec() };
+        address.with_ips(self.interfaces.location, &ips)
+    }
+
     /// Where it listens, in words.
     pub fn describe(&self) -> String {
         match self.serve {

@@ -1,8 +1,8 @@
 //! Stands in for the `verbs` providers in a build without them.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use super::{reliable::Reliable, set::Provider, sockets::Identity, survey::RdmaSurvey, udp::Udp};
+use super::{reliable::Reliable, sockets::Identity, survey::RdmaSurvey, udp::Udp};
 use crate::{
     address::Address,
     error::{Error, ErrorKind, Result},
@@ -24,7 +24,7 @@ impl Ports {
         match *self {}
     }
 
-    pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(Provider, String)> {
+    pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(Infallible, String)> {
         match self {}
     }
 }
@@ -46,7 +46,7 @@ impl Datagrams {
     pub fn serve(
         self,
         _wrap: impl FnOnce(Unused) -> Result<Reliable<Unused>>,
-    ) -> Result<(Provider, String)> {
+    ) -> Result<(Infallible, String)> {
         match self {}
     }
 }

@@ -15,10 +15,7 @@ use super::{
 use crate::{
     address::{Address, FabricPort},
     error::Result,
-    provider::{
-        reliable::{Carrier, MIN_DATAGRAM, Reliable},
-        set::Provider,
-    },
+    provider::reliable::{Carrier, MIN_DATAGRAM, Reliable},
     settings::Settings,
 };
 
@@ -123,9 +120,9 @@ impl Datagrams {
     pub fn serve(
         self,
         wrap: impl FnOnce(Self) -> Result<Reliable<Self>>,
-    ) -> Result<(Provider, String)> {
+    ) -> Result<(Reliable<Self>, String)> {
         let detail = self.port.describe();
-        Ok((Provider::VerbsUd(wrap(self)?), detail))
+        Ok((wrap(self)?, detail))
     }
 
     /// Leaves out what this fabric does not route by, so that each port has one name.

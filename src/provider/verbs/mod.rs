@@ -21,7 +21,7 @@ mod sys;
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Once},
+    sync::Arc,
     time::Duration,
 };
 
@@ -40,7 +40,7 @@ use super::{
         Body, Costs, Descriptors, Direction, LinkIndex, Purpose, Registration, Remote, Sink, Slot,
         Transport,
     },
-    set::Provider,
+    slowness::warn_of_slowness,
     sockets::{Event, Identity, Switchboard},
     survey::RdmaSurvey,
     tcp::{Bound, Interfaces},
@@ -48,7 +48,7 @@ use super::{
 use crate::{
     address::{Address, Offers},
     buffer::Buffer,
-    error::{Error, ErrorKind, Result},
+    error::{ErrorKind, Result},
     frame::Header,
     settings::Settings,
 };
@@ -70,16 +70,13 @@ impl Ports {
     }
 
     pub fn advertise(&self, address: Address) -> Address {
-        let Bound { interfaces, port, .. } = &self.bound;
-        let ips: Vec<_> = interfaces.chosen().map(|interface| interface.net).collect();
-        let ips = if address.ips().is_empty() { ips } else { address.ips().to_vec() };
-        address.with_ips(interfaces.location, &ips).with_verbs(*port)
+        self.bound.name_ips(address).with_verbs(self.bound.port)
     }
 
     /// The provider, and what it uses in words.
-    pub fn serve(self, me: Arc<Identity>, settings: &Settings) -> Result<(Provider, String)> {
+    pub fn serve(self, me: Arc<Identity>, settings: &Settings) -> Result<(Verbs, String)> {
         let ports: Vec<_> = self.rails.iter().map(|rail| rail.port.describe()).collect();
-        Ok((Provider::Verbs(Verbs::new(self, me, settings)?), ports.join(", ")))
+        Ok((Verbs::new(self, me, settings)?, ports.join(", ")))
     }
 }
 
@@ -102,15 +99,6 @@ fn open_each<T>(settings: &Settings, open: impl Fn(port::Port) -> Result<T>) -> 
         Some(why) if opened.is_empty() => Err(why),
         _ => Ok(opened),
     }
-}
-
-/// A job that quietly runs far slower than its fabric allows is worth one line, log or no log.
-fn warn_of_slowness(why: &Error) {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let line = format!("tagwire: carrying on more slowly, as it {why}\n");
-        let _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
-    });
 }
 
 pub(super) fn survey(settings: &Settings) -> RdmaSurvey {

@@ -4,8 +4,10 @@ use std::{
     any::Any,
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, VecDeque},
+    env,
     hash::{DefaultHasher, Hash, Hasher},
     rc::Rc,
+    sync::LazyLock,
     thread,
 };
 
@@ -25,11 +27,17 @@ pub enum Fabric {
     /// The first node has only tcp, and the others have shm too.
     Mixed,
     Sim,
+    /// `ofi`, over three of libfabric's providers.
+    OfiTcp,
+    OfiSockets,
+    OfiShm,
     /// These need the devices of tests/rdma/vm.
     Verbs,
     Rdmacm,
     VerbsRails,
     VerbsUd,
+    /// `ofi`, over whatever `TAGWIRE_OFI` and `TAGWIRE_IFACE` name.
+    OfiNamed,
 }
 
 impl Fabric {
@@ -73,17 +81,30 @@ impl Fabric {
             (Self::Sim, _) => "sim",
             (Self::Verbs | Self::Rdmacm | Self::VerbsRails, _) => "verbs",
             (Self::VerbsUd, _) => "verbs-ud",
+            (Self::OfiTcp | Self::OfiSockets | Self::OfiShm | Self::OfiNamed, _) => "ofi",
         }
     }
 
     /// What its endpoints need beyond their providers.
-    fn rdma_settings(self) -> &'static [(&'static str, &'static str)] {
+    fn settings(self) -> &'static [(&'static str, &'static str)] {
+        static NAMED: LazyLock<[(&str, &str); 2]> = LazyLock::new(|| {
+            ["TAGWIRE_OFI", "TAGWIRE_IFACE"]
+                .map(|name| (name, &*env::var(name).expect(name).leak()))
+        });
         match self {
+            Self::OfiTcp => &[("TAGWIRE_OFI", "tcp")],
+            Self::OfiSockets => &[("TAGWIRE_OFI", "sockets")],
+            Self::OfiShm => &[("TAGWIRE_OFI", "shm")],
+            Self::OfiNamed => &*NAMED,
             Self::Verbs | Self::VerbsUd => &[("TAGWIRE_IFACE", "rail0")],
             Self::Rdmacm => &[("TAGWIRE_IFACE", "rail1"), ("TAGWIRE_VERBS_CONNECT", "rdmacm")],
             Self::VerbsRails => &[("TAGWIRE_IFACE", "rail*")],
             _ => &[],
         }
+    }
+
+    pub fn is_ofi(self) -> bool {
+        self.providers(0) == "ofi"
     }
 
     /// Whether long transfers move by RDMA reads and writes.
@@ -141,7 +162,7 @@ impl World {
         let host = self.network.host();
         let builder = match self.fabric {
             Fabric::Sim => builder("self", extra).simulated(host.clone()),
-            fabric => builder(fabric.providers(index), &[fabric.rdma_settings(), extra].concat()),
+            fabric => builder(fabric.providers(index), &[fabric.settings(), extra].concat()),
         };
         let endpoint = configure(builder).build().unwrap();
         let (paused, entries, ended) = Default::default();
@@ -212,7 +233,7 @@ impl Drop for World {
 /// A builder that stays on loopback and takes only `TAGWIRE_LOG` from the environment.
 pub fn builder(providers: &str, extra: &[(&str, &str)]) -> Builder {
     let mut settings = Settings::default();
-    settings.set("TAGWIRE_LOG", &std::env::var("TAGWIRE_LOG").unwrap_or_default()).unwrap();
+    settings.set("TAGWIRE_LOG", &env::var("TAGWIRE_LOG").unwrap_or_default()).unwrap();
     for (name, value) in
         [("TAGWIRE_PROVIDERS", providers), ("TAGWIRE_IFACE", "lo")].iter().chain(extra)
     {
@@ -224,6 +245,6 @@ pub fn builder(providers: &str, extra: &[(&str, &str)]) -> Builder {
 impl Fabric {
     /// A builder for an endpoint outside any world.
     pub fn builder(self) -> Builder {
-        builder(self.providers(1), self.rdma_settings())
+        builder(self.providers(1), self.settings())
     }
 }

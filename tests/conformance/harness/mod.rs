@@ -55,7 +55,7 @@ macro_rules! instantiate {
             )*
             $($(
                 #[test]
-                #[ignore = "tests/rdma runs it, on Soft-RoCE"]
+                #[ignore = "it needs a device, such as the Soft-RoCE of tests/rdma"]
                 fn $rdma_test() {
                     let path = concat!(module_path!(), "::", stringify!($rdma_test));
                     under_deadline(path, || super::$name(Fabric::$rdma));
@@ -67,7 +67,9 @@ macro_rules! instantiate {
 
 macro_rules! with_rdma {
     ($($test:tt)*) => {
-        instantiate!($($test)*; verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails, verbs_ud: VerbsUd);
+        instantiate!($($test)*, ofi_tcp: OfiTcp, ofi_sockets: OfiSockets, ofi_shm: OfiShm;
+            verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails, verbs_ud: VerbsUd,
+            ofi_named: OfiNamed);
     };
 }
 
@@ -92,7 +94,18 @@ macro_rules! over_real_links {
     ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, udp: Udp, mixed: Mixed); };
 }
 
+/// libfabric's shm is left out: a process that is killed or stopped can keep a lock in its peers'
+/// memory, and leaves its file behind.
 macro_rules! between_processes {
+    ($($test:tt)*) => {
+        instantiate!($($test)* shm: Shm, tcp: Tcp, udp: Udp, ofi_tcp: OfiTcp, ofi_sockets: OfiSockets;
+            verbs: Verbs, rdmacm: Rdmacm, verbs_rails: VerbsRails, verbs_ud: VerbsUd,
+            ofi_named: OfiNamed);
+    };
+}
+
+/// For tests whose processes all run to their end.
+macro_rules! between_survivors {
     ($($test:tt)*) => { with_rdma!($($test)* shm: Shm, tcp: Tcp, udp: Udp); };
 }
 

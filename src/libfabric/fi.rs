@@ -49,6 +49,12 @@ pub const SELECTIVE_COMPLETION: u64 = 1 << 59;
 pub const FETCH_ATOMIC: u64 = 1 << 58;
 pub const COMPARE_ATOMIC: u64 = 1 << 59;
 
+// Modes.
+pub const CONTEXT2: u64 = 1 << 52;
+pub const RX_CQ_DATA: u64 = 1 << 56;
+pub const ASYNC_IOV: u64 = 1 << 57;
+pub const CONTEXT: u64 = 1 << 59;
+
 pub const ORDER_SAS: u64 = 1 << 8;
 /// All four of `FI_ORDER_ATOMIC_*`.
 pub const ORDER_ATOMICS: u64 = 0xF << 36;
@@ -60,9 +66,21 @@ pub const AV_TABLE: c_int = 2;
 pub const THREAD_SAFE: c_int = 1;
 pub const THREAD_DOMAIN: c_int = 3;
 pub const PROGRESS_AUTO: c_int = 1;
+pub const PROGRESS_MANUAL: c_int = 2;
 pub const RM_ENABLED: c_int = 2;
 pub const MR_BASIC: c_int = 1;
 pub const MR_SCALABLE: c_int = 2;
+pub const MR_LOCAL: c_int = 1 << 2;
+pub const MR_VIRT_ADDR: c_int = 1 << 4;
+pub const MR_ALLOCATED: c_int = 1 << 5;
+pub const MR_PROV_KEY: c_int = 1 << 6;
+pub const MR_ENDPOINT: c_int = 1 << 9;
+pub const CQ_FORMAT_MSG: c_int = 2;
+pub const EAVAIL: c_int = 259;
+
+pub const SOCKADDR: u32 = 1;
+pub const SOCKADDR_IN: u32 = 2;
+pub const SOCKADDR_IN6: u32 = 3;
 
 pub const WAIT_NONE: c_int = 0;
 pub const WAIT_UNSPEC: c_int = 1;

@@ -3,13 +3,32 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use tagwire::Segment;
+use crate::buffer::Segment;
 
 /// The caller's own pointer, which comes back in completions.
 pub type Context = *mut c_void;
 
-/// A pointer that this provider never follows, such as a memory descriptor.
+/// A pointer that is never followed, such as a memory descriptor.
 pub type Ignored = *const c_void;
+
+/// How every object starts.
+#[repr(C)]
+pub struct Fid {
+    pub class: usize,
+    pub context: Context,
+}
+
+impl Fid {
+    /// One of the pointers that follow: `fi_ops` first, then those that the class adds.
+    ///
+    /// # Safety
+    /// The object is open, and has that field.
+    #[inline(always)]
+    pub unsafe fn field(object: *const Self, index: usize) -> *const () {
+        // SAFETY: the caller's promise.
+        unsafe { object.add(1).cast::<*const ()>().add(index).read() }
+    }
+}
 
 #[repr(C)]
 pub struct Info {
@@ -116,6 +135,7 @@ pub type CounterLimits = [u64; 2];
 pub struct FabricAttr {
     pub fabric: Ignored,
     pub name: *mut c_char,
+    pub prov_name: *mut c_char,
 }
 
 #[repr(C)]
@@ -135,6 +155,9 @@ pub struct CqAttr {
     pub flags: u64,
     pub format: c_int,
     pub wait_obj: c_int,
+    pub signaling_vector: c_int,
+    pub wait_cond: c_int,
+    pub wait_set: Ignored,
 }
 
 #[repr(C)]
@@ -152,6 +175,15 @@ pub struct MrAttr {
     pub requested_key: u64,
     pub context: Context,
     pub auth_key_size: usize,
+}
+
+/// `fi_cq_msg_entry`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct MessageEntry {
+    pub context: Context,
+    pub flags: u64,
+    pub len: usize,
 }
 
 /// `fi_cq_tagged_entry`, of which the other formats are prefixes.
