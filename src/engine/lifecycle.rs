@@ -10,6 +10,7 @@ use super::{
     state::{Engine, State},
 };
 use crate::{
+    completion::Events,
     error::{Error, ErrorKind, Result},
     provider::{Class, Providers, contract::Slot},
 };
@@ -52,6 +53,9 @@ impl Engine {
 
     /// Call after adding or removing a counter: direct access would go uncounted.
     pub fn counters_changed(&mut self) {
+        let (reports, messages) = (&mut self.state.reports, Events::SEND | Events::RECV);
+        reports.counts_messages =
+            reports.counters.iter().any(|(_, c)| c.events.intersects(messages));
         self.state
             .regions
             .set_direct(!self.state.closing && !self.state.reports.counts_remote_access());

@@ -76,6 +76,8 @@ impl Queue {
 pub struct Reports {
     pub queue: Queue,
     pub counters: Slab<Count>,
+    /// Whether any counter counts sends or receives, which the shortcuts would pass over.
+    pub counts_messages: bool,
     /// Whether a counter has changed since sleepers were last woken.
     pub counted: bool,
 }

@@ -44,7 +44,7 @@ impl Engine {
         let session = &mut state.contacts[state.table.slot(peer)?].session;
         let plain = len <= session.costs.frame
             && len <= state.sizes.get(SizeOption::for_message(tag.format))
-            && state.reports.counters.is_empty()
+            && !state.reports.counts_messages
             && session.held.is_empty()
             && session.credit.covers(charge(len));
         let header = wire::message(wire::EAGER, group, tag, data);
@@ -109,7 +109,7 @@ impl Engine {
         let plain = recv.flags.contains(Flags::IMMEDIATE)
             && label.len <= buffer.len()
             && !message.pooled
-            && state.reports.counters.is_empty()
+            && !state.reports.counts_messages
             && contact.session.credit.refund_silently(charge);
         plain.then_some(())?;
         contact.session.credit.unhold(charge);
@@ -134,8 +134,7 @@ impl Engine {
         recv: &Recv,
     ) -> Option<Completion> {
         let (state, start) = (&mut self.state, recv.buffer.start()?);
-        (recv.flags.contains(Flags::IMMEDIATE) && state.reports.counters.is_empty())
-            .then_some(())?;
+        (recv.flags.contains(Flags::IMMEDIATE) && !state.reports.counts_messages).then_some(())?;
         // Lingering holds up all else, so there must be nothing else.
         let linger = recv.flags.contains(Flags::AWAITED)
             && state.outbound.is_empty()
@@ -205,7 +204,7 @@ impl State {
         let plain = body.len() <= buffer.len()
             && multi.is_none()
             && !flags.contains(Flags::QUIET)
-            && self.reports.counters.is_empty();
+            && !self.reports.counts_messages;
         plain.then_some(())?;
         // SAFETY: a posted receive's buffer is valid, and the message fits.
         unsafe { copy(body.as_ptr(), start, body.len()) };
