@@ -56,6 +56,11 @@ TCP = [
     ),
     Stack("tagwire", "ompi4", env={"TAGWIRE_PROVIDERS": "tcp"}),
 ]
+# Both on MPICH, so that only the libfabric provider differs.
+MPICH_SHM, MPICH_TCP = (
+    [*(s for s in stacks if s.name == "libfabric"), Stack("tagwire", "mpich5", env=env)]
+    for stacks, env in [(SHM, {}), (TCP, {"TAGWIRE_PROVIDERS": "tcp"})]
+)
 # Crowded, MPICH's own shared memory is over 100 times slower than the rest: not worth the wait.
 CROWDED = [stack for stack in SHM if stack.name != "mpich"]
 # As a user gets them, with no flags.
@@ -116,6 +121,8 @@ def launcher(stack: Stack, ranks: int) -> tuple[list[str], dict[str, str]]:
         command += ["--oversubscribe", "--bind-to", "none"]
     if stack.name == "tagwire":
         command[:1] = ["tagwire", "mpirun"]
+        if stack.mpi == "mpich5":
+            env["PATH"] = f"{install(stack.mpi) / 'bin'}:{env['PATH']}"
     else:
         env["HOME"] = str(CACHE)  # hides components installed in ~/.openmpi from the peers
     return command, env
