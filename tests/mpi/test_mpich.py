@@ -1,4 +1,4 @@
-"""The `mpi` crate's examples on MPICH. pytest runs this file only when it is named."""
+"""The `mpi` crate's examples on MPICH, over the libfabric provider."""
 
 import pytest
 
