@@ -23,6 +23,8 @@ pub type Name = [u8; 256];
 
 /// Completions are read this many at a time.
 const BATCH: usize = 16;
+/// For providers that put no limit on pending operations. Their queues grow.
+const DEEPEST_QUEUE: usize = 1 << 16;
 /// Longer packets would have many providers wait for the receiver before they send.
 const LONGEST_PACKET: usize = 16 << 10;
 /// Providers that inject this much are at their best within that size.
@@ -104,7 +106,7 @@ impl Port {
             receives: rx.size,
             offer,
         };
-        this.open_objects(domain.av_type, tx.size + rx.size)?;
+        this.open_objects(domain.av_type, tx.size.saturating_add(rx.size).min(DEEPEST_QUEUE))?;
         this.enable()?;
         Ok(this)
     }
