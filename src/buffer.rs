@@ -2,6 +2,8 @@
 
 use std::{ptr, ptr::NonNull, slice};
 
+use crate::hint::rarely;
+
 /// A payload that is produced or consumed piece by piece, such as an MPI datatype.
 ///
 /// Pieces come in order, each starting where the last one ended, and may end at any byte. The
@@ -207,24 +209,42 @@ fn walk(
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    /// Covers any length from one `T` to two with a pair of overlapping moves.
-    #[inline(always)]
-    unsafe fn ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: both moves lie within the `len` bytes.
-        unsafe {
-            to.cast::<T>().write_unaligned(from.cast::<T>().read_unaligned());
-            to.add(last).cast::<T>().write_unaligned(from.add(last).cast::<T>().read_unaligned());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len <= SHORT {
+            copy_short(from, to, len);
+        } else {
+            rarely();
+            ptr::copy_nonoverlapping(from, to, len);
         }
     }
-    use std::mem::MaybeUninit as Raw;
+}
+
+/// The most bytes that are copied without a call.
+pub(crate) const SHORT: usize = 32;
+
+/// # Safety
+/// As for [`copy`], and `len` is at most [`SHORT`].
+#[inline(always)]
+pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+        type Bytes<const N: usize> = std::mem::MaybeUninit<[u8; N]>;
+        // SAFETY: both moves lie within the `len` bytes.
+        unsafe {
+            *to.cast::<Bytes<N>>() = *from.cast();
+            *to.add(len - N).cast::<Bytes<N>>() = *from.add(len - N).cast();
+        }
+    }
     // SAFETY: the caller's promise.
     unsafe {
         match len {
-            8..=16 => ends::<Raw<u64>>(from, to, len),
-            4..=7 => ends::<Raw<u32>>(from, to, len),
+            8..=16 => ends::<8>(from, to, len),
+            4..=7 => ends::<4>(from, to, len),
             0 => {}
-            _ => ptr::copy_nonoverlapping(from, to, len),
+            1 => ends::<1>(from, to, len),
+            2..=3 => ends::<2>(from, to, len),
+            _ => ends::<16>(from, to, len),
         }
     }
 }

@@ -37,6 +37,8 @@ mod frame;
 #[doc(hidden)]
 pub mod fuzz;
 mod group;
+#[doc(hidden)]
+pub mod hint;
 pub mod launch;
 #[doc(hidden)]
 pub mod libfabric;
@@ -46,12 +48,12 @@ mod matching;
 mod memory;
 mod operation;
 mod peer;
-mod prefetch;
 mod provider;
 mod settings;
 mod tag;
 #[cfg(test)]
 mod testing;
+mod thread;
 
 pub use address::Address;
 pub use barrier::prepare_in_background;

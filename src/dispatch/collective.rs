@@ -27,7 +27,7 @@ use crate::{
 const WATCH: Duration = Duration::from_micros(250);
 const CROWDED_WATCH: Duration = Duration::from_micros(2500);
 
-static IGNORED: Waiter = Waiter { deliver: |_, _, _| {} };
+static IGNORED: Waiter = Waiter::new(|_, _, _| {});
 
 /// Keeps the drivers that have calls under way and no caller blocked on them, by context.
 pub(super) type Unattended = Mutex<HashMap<u64, Arc<Driver>>>;
@@ -53,7 +53,7 @@ struct State {
 
 impl Default for Driver {
     fn default() -> Self {
-        let waiter = Waiter { deliver: Self::deliver };
+        let waiter = Waiter::new(Self::deliver);
         Self { waiter, inbox: Mutex::default(), state: Mutex::default() }
     }
 }

@@ -34,11 +34,26 @@ const SUCCESS: Completion = Completion::new(Kind::Send, 0, Source::None, 0);
 struct Waiter {
     /// Called once for each operation that was posted with this waiter's context, on any thread.
     deliver: unsafe fn(*const Waiter, &Dispatcher, &Completion),
+    /// For a [`Slot`], the thread that made it, which is the only one that waits on it. Else 0.
+    owner: usize,
+}
+
+impl Waiter {
+    const fn new(deliver: unsafe fn(*const Waiter, &Dispatcher, &Completion)) -> Self {
+        Self { deliver, owner: 0 }
+    }
 }
 
 /// The context for `waiter`, which must start with a [`Waiter`].
 fn context_of<T>(waiter: *const T) -> u64 {
     waiter.expose_provenance() as u64
+}
+
+/// `None` for the one kind of entry that a peer causes, and whose context is not ours.
+#[inline(always)]
+fn waiter_of(completion: &Completion) -> Option<*const Waiter> {
+    let waiter = ptr::with_exposed_provenance(completion.context as usize);
+    (completion.kind != Kind::RemoteWrite).then_some(waiter)
 }
 
 pub(crate) struct Dispatcher {
@@ -139,8 +154,22 @@ impl Dispatcher {
     /// Makes progress once, and delivers what has ended.
     #[inline]
     pub fn poll(&self) {
+        self.poll_settling(
+            #[inline(always)]
+            |waiter, completion| {
+                // SAFETY: the waiter lives until it has its entry, and one with an owner is a slot.
+                unsafe { Slot::end_if_mine(waiter, completion) }
+            },
+        );
+    }
+
+    /// The same, as [`Endpoint::poll_settling`] does it.
+    #[inline(always)]
+    fn poll_settling(&self, mut settle: impl FnMut(*const Waiter, &Completion) -> bool) {
         let guard = AbortOnUnwind;
-        self.endpoint.poll(
+        self.endpoint.poll_settling(
+            #[inline(always)]
+            |completion| waiter_of(completion).is_some_and(|waiter| settle(waiter, completion)),
             #[inline(always)]
             |completion| self.deliver(&completion),
         );
@@ -165,13 +194,10 @@ impl Dispatcher {
 
     #[inline]
     fn deliver(&self, completion: &Completion) {
-        // The one kind of entry that a peer causes, and whose context is not ours.
-        if completion.kind == Kind::RemoteWrite {
-            return;
+        if let Some(waiter) = waiter_of(completion) {
+            // SAFETY: every post names a waiter that lives until its entry has been delivered.
+            unsafe { ((*waiter).deliver)(waiter, self, completion) }
         }
-        let waiter: *const Waiter = ptr::with_exposed_provenance(completion.context as usize);
-        // SAFETY: every post names a waiter that lives until its entry has been delivered.
-        unsafe { ((*waiter).deliver)(waiter, self, completion) }
     }
 }
 

@@ -24,7 +24,7 @@ impl Parts {
         whole: u64,
         parts: impl Iterator<Item = impl Operation>,
     ) -> Result<()> {
-        let waiter = Waiter { deliver: Self::deliver };
+        let waiter = Waiter::new(Self::deliver);
         let this = Arc::new(Self { waiter, whole, failure: OnceLock::new() });
         for (index, part) in parts.enumerate() {
             let share = Arc::into_raw(Arc::clone(&this));

@@ -7,30 +7,20 @@ use std::{
 };
 
 use super::{Dispatcher, Waiter};
-use crate::Completion;
+use crate::{Completion, thread::this_thread};
 
 #[repr(C)]
 pub(super) struct Slot {
     waiter: Waiter,
-    /// The thread that made the slot, and the only one that waits on it.
-    owner: usize,
     ended: AtomicBool,
     completion: UnsafeCell<MaybeUninit<Completion>>,
-}
-
-/// A number that no other live thread has.
-#[inline]
-fn this_thread() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| (mark as *const u8).addr())
 }
 
 impl Slot {
     #[inline]
     pub fn new() -> Self {
         Self {
-            waiter: Waiter { deliver: Self::deliver },
-            owner: this_thread(),
+            waiter: Waiter { owner: this_thread(), ..Waiter::new(Self::deliver) },
             ended: AtomicBool::new(false),
             completion: UnsafeCell::new(MaybeUninit::uninit()),
         }
@@ -67,11 +57,27 @@ impl Slot {
         }
     }
 
+    /// Ends `waiter` if it is a slot of this thread's, which then needs no waking.
+    ///
+    /// # Safety
+    /// `completion` is the entry that `waiter` waits for.
+    #[inline(always)]
+    pub unsafe fn end_if_mine(waiter: *const Waiter, completion: &Completion) -> bool {
+        // SAFETY: the caller's promise, and only a slot has an owner.
+        unsafe {
+            let mine = (*waiter).owner == this_thread();
+            if mine {
+                Self::end(waiter.cast(), completion);
+            }
+            mine
+        }
+    }
+
     unsafe fn deliver(waiter: *const Waiter, dispatcher: &Dispatcher, completion: &Completion) {
         let slot = waiter.cast::<Self>();
         // SAFETY: this is the slot's one entry, and the slot is not touched after it has ended.
         let owner = unsafe {
-            let owner = (*slot).owner;
+            let owner = (*waiter).owner;
             Self::end(slot, completion);
             owner
         };

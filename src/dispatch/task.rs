@@ -6,7 +6,7 @@
 use std::{
     cell::{Cell, UnsafeCell},
     mem::{self, MaybeUninit},
-    ptr::NonNull,
+    ptr::{self, NonNull},
     sync::{
         Arc,
         atomic::{AtomicU8, Ordering},
@@ -150,13 +150,13 @@ impl Task {
             return Poll::Ready(());
         };
         let parking = &dispatcher.parking;
-        let checks = if waiting_since.is_none() && parking.is_brisk() { FIRST_CHECKS } else { 1 };
-        for _ in 0..checks {
-            dispatcher.poll();
-            if self.has_ended() {
-                parking.set_brisk(waiting_since.is_none_or(|since| since.elapsed() < BUSY_WINDOW));
-                return Poll::Ready(());
-            }
+        if waiting_since.is_none() && parking.is_brisk() && self.ends_soon(dispatcher) {
+            return Poll::Ready(());
+        }
+        dispatcher.poll();
+        if self.has_ended() {
+            parking.set_brisk(waiting_since.is_none_or(|since| since.elapsed() < BUSY_WINDOW));
+            return Poll::Ready(());
         }
         parking.set_brisk(false);
         if waiting_since.is_some_and(|since| since.elapsed() >= BUSY_WINDOW) {
@@ -168,6 +168,27 @@ impl Task {
         }
         waker.wake_by_ref();
         Poll::Pending
+    }
+
+    /// Only before the task has parked, when nobody needs to hear of its end.
+    #[inline(always)]
+    fn ends_soon(&self, dispatcher: &Dispatcher) -> bool {
+        let landing = self.landing();
+        (0..FIRST_CHECKS).any(|_| {
+            dispatcher.poll_settling(
+                #[inline(always)]
+                |waiter, completion| {
+                    let mine = ptr::addr_eq(waiter, landing);
+                    if mine {
+                        // SAFETY: this is its one entry.
+                        unsafe { landing.completion.get().write(MaybeUninit::new(*completion)) };
+                        landing.state.store(ENDED, Ordering::Relaxed);
+                    }
+                    mine
+                },
+            );
+            self.has_ended()
+        })
     }
 
     fn park(&self, dispatcher: &Open, waker: &Waker) -> Poll<()> {
@@ -225,7 +246,7 @@ impl Task {
     #[cold]
     fn allocate() -> Self {
         let landing = Landing {
-            waiter: Waiter { deliver: Landing::deliver },
+            waiter: Waiter::new(Landing::deliver),
             state: AtomicU8::new(0),
             completion: UnsafeCell::new(MaybeUninit::uninit()),
             progress: UnsafeCell::new(Progress::Unused),

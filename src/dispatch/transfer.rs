@@ -1,7 +1,8 @@
 //! Futures, which own their buffers.
 
 use std::{
-    fmt, mem,
+    fmt,
+    mem::{self, ManuallyDrop},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -104,7 +105,8 @@ impl<B> std::error::Error for Failed<B> {}
 /// ```
 #[must_use = "await it to learn the outcome; dropping it withdraws a receive"]
 pub struct Transfer<B: Send + 'static, R = B> {
-    state: State<B, R>,
+    /// Dropped by hand, so that dropping a future that is over takes no call.
+    state: ManuallyDrop<State<B, R>>,
 }
 
 enum State<B, R> {
@@ -129,26 +131,46 @@ impl<B: Send + 'static, R> Transfer<B, R> {
         buffer: B,
         finish: Finish<B, R>,
     ) -> Self {
-        let failed = |error, buffer| State::Waiting(Task::failed(error), buffer, finish);
         let operation = match operation {
             Ok(operation) => operation,
-            Err(error) => return Self { state: failed(error, buffer) },
+            Err(error) => return Self::of(Err(Failed { error, buffer }), finish),
         };
         // SAFETY: the caller's promise; and `drop` hands the buffer to a task that is pending.
-        let state = unsafe {
+        unsafe {
             Task::post(
                 dispatcher,
                 operation,
                 buffer,
-                |task, buffer| State::Waiting(task, buffer, finish),
+                |task, buffer| Self::new(State::Waiting(task, buffer, finish)),
                 #[inline(always)]
-                |outcome, buffer| match output(outcome, buffer, finish) {
-                    Ok(value) => State::Ready(value),
-                    Err(Failed { error, buffer }) => failed(error, buffer),
-                },
+                |outcome, buffer| Self::of(output(outcome, buffer, finish), finish),
             )
-        };
-        Self { state }
+        }
+    }
+
+    /// For an operation that has succeeded already.
+    #[inline(always)]
+    pub(crate) fn ready(value: R) -> Self {
+        Self::new(State::Ready(value))
+    }
+
+    /// The same, with an entry from which `finish` makes the output.
+    #[inline(always)]
+    pub(crate) fn ended(entry: &Completion, buffer: B, finish: Finish<B, R>) -> Self {
+        Self::of(finish(entry, buffer), finish)
+    }
+
+    #[inline(always)]
+    fn of(output: Result<R, Failed<B>>, finish: Finish<B, R>) -> Self {
+        Self::new(match output {
+            Ok(value) => State::Ready(value),
+            Err(Failed { error, buffer }) => State::Waiting(Task::failed(error), buffer, finish),
+        })
+    }
+
+    #[inline(always)]
+    fn new(state: State<B, R>) -> Self {
+        Self { state: ManuallyDrop::new(state) }
     }
 
     /// Withdraws a receive that no message has matched, so that it fails with `Cancelled` and gives
@@ -165,7 +187,7 @@ impl<B: Send + 'static, R> Transfer<B, R> {
     }
 
     fn task(&self) -> Option<&Task> {
-        if let State::Waiting(task, ..) = &self.state { Some(task) } else { None }
+        if let State::Waiting(task, ..) = &*self.state { Some(task) } else { None }
     }
 }
 
@@ -189,10 +211,10 @@ impl<B: Send + 'static, R> Future for Transfer<B, R> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let State::Waiting(task, ..) = &mut self.state {
+        if let State::Waiting(task, ..) = &mut *self.state {
             ready!(task.poll(context.waker()));
         }
-        Poll::Ready(match mem::replace(&mut self.state, State::Over) {
+        Poll::Ready(match mem::replace(&mut *self.state, State::Over) {
             State::Ready(value) => Ok(value),
             State::Waiting(task, buffer, finish) => {
                 let output = output(task.outcome(), buffer, finish);
@@ -207,10 +229,14 @@ impl<B: Send + 'static, R> Future for Transfer<B, R> {
 impl<B: Send + 'static, R> Drop for Transfer<B, R> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.task().is_some()
-            && let State::Waiting(task, buffer, _) = mem::replace(&mut self.state, State::Over)
-        {
-            task.abandon(Box::new(buffer));
+        #[cold]
+        fn abandon<B: Send + 'static, R>(state: &mut State<B, R>) {
+            if let State::Waiting(task, buffer, _) = mem::replace(state, State::Over) {
+                task.abandon(Box::new(buffer));
+            }
+        }
+        if !matches!(*self.state, State::Over) {
+            abandon(&mut self.state);
         }
     }
 }

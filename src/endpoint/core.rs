@@ -10,7 +10,7 @@ use std::{
 use smallvec::SmallVec;
 
 use super::lock::{BiasedLock, Guard};
-use crate::{completion::Completion, engine::Engine};
+use crate::{completion::Completion, engine::Engine, hint::rarely};
 
 /// Somebody to wake, once, at the next entry or counter change.
 pub struct Sleeper {
@@ -64,6 +64,7 @@ impl Core {
         locked.calls = locked.calls.wrapping_add(1);
         let result = call(&mut locked);
         if (locked.engine.stirred() & !locked.attended) | !locked.sleepers.is_empty() {
+            rarely();
             self.leave_with_care(locked);
         }
         result

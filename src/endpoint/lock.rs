@@ -15,7 +15,11 @@ use std::{
 
 use parking_lot::{RawMutex, lock_api::RawMutex as _};
 
-use crate::barrier::{self, Scope};
+use crate::{
+    barrier::{self, Scope},
+    hint::rarely,
+    thread::this_thread,
+};
 
 /// A thread's name is a multiple of this, and the favour is its name plus its seat.
 const SEATS: usize = 32;
@@ -39,8 +43,8 @@ struct Contest {
 pub struct BiasedLock<T> {
     favour: AtomicUsize,
     inside: [AtomicBool; SEATS],
-    /// The callers take turns by their own means, and so count as one thread.
-    serialized: bool,
+    /// The bits that tell threads apart: none if the callers take turns by their own means.
+    distinguishing: usize,
     mutex: RawMutex,
     /// Under the mutex.
     contest: UnsafeCell<Contest>,
@@ -67,7 +71,7 @@ impl<T> BiasedLock<T> {
         Self {
             favour: AtomicUsize::new(NOBODY),
             inside: Default::default(),
-            serialized,
+            distinguishing: if serialized { 0 } else { usize::MAX },
             mutex: RawMutex::INIT,
             contest: UnsafeCell::new(Contest {
                 winning_streak: FIRST_STREAK,
@@ -77,19 +81,10 @@ impl<T> BiasedLock<T> {
         }
     }
 
-    /// Never 0, and unique among living threads.
+    /// Never 0, and unique among living threads unless they count as one.
     #[inline(always)]
     fn caller(&self) -> usize {
-        #[repr(align(32))]
-        struct Place(#[allow(dead_code)] u8);
-        const _: () = assert!(align_of::<Place>() == SEATS);
-        // In a shared library, finding a thread-local is a call, which must not be hoisted.
-        #[inline(never)]
-        fn place() -> usize {
-            thread_local!(static PLACE: Place = const { Place(0) });
-            PLACE.with(|place| std::ptr::from_ref(place).addr())
-        }
-        if self.serialized { SEATS } else { place() }
+        (this_thread().wrapping_mul(2 * SEATS) & self.distinguishing) | SEATS
     }
 
     /// Enters only if the caller is the favourite.
@@ -109,6 +104,7 @@ impl<T> BiasedLock<T> {
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         self.try_seat().unwrap_or_else(|| {
+            rarely();
             self.contend();
             Guard { lock: self, seat: None, thread: PhantomData }
         })
@@ -189,7 +185,10 @@ impl<T> Drop for Guard<'_, T> {
         match self.seat {
             Some(inside) => inside.store(false, Ordering::Release),
             // SAFETY: a guard without a seat holds the mutex.
-            None => unsafe { self.lock.release() },
+            None => unsafe {
+                rarely();
+                self.lock.release()
+            },
         }
     }
 }

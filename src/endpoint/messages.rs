@@ -8,6 +8,7 @@ use std::{
 use super::{Endpoint, Inner};
 use crate::{
     buffer::Buffer,
+    completion::Completion,
     error::{Error, Result},
     operation::{Filter, Flags, Level, Options, Peer, Posted, Probed, Received, RecvId},
     tag::Tag,
@@ -85,6 +86,7 @@ impl Endpoint {
         sent.is_some()
     }
 
+    #[cold]
     #[inline(never)]
     unsafe fn send_fully(
         &self,
@@ -131,49 +133,78 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Received> {
-        let mut options = options;
-        if options.flags.contains(Flags::AWAITED) && self.0.crowded.load(Ordering::Relaxed) {
-            options.flags -= Flags::AWAITED;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(received) = self.try_recv(filter, buffer, options) {
+                return Ok(received);
+            }
+            // Spelt out, so that the two outcomes are not merged in memory.
+            match self.recv_fully(filter, buffer, options)? {
+                Received::Done(entry) => Ok(Received::Done(entry)),
+                Received::Pending(id) => Ok(Received::Pending(id)),
+            }
         }
+    }
+
+    /// The quickest ways that a receive can go, on their own. One that is done has succeeded.
+    /// `None` means nothing, except to call [`Self::recv`].
+    ///
+    /// # Safety
+    /// As for [`Self::recv`].
+    #[inline(always)]
+    pub unsafe fn try_recv(
+        &self,
+        filter: Filter,
+        buffer: Buffer,
+        options: Options,
+    ) -> Option<Received> {
+        let options = self.adapt_to_crowding(options);
         // The two outcomes travel apart, as their union would be assembled in memory byte by byte.
         let (mut entry, mut id) = (MaybeUninit::uninit(), RecvId::default());
-        let shortcut = self.0.core.shortcut(
+        let posted = self.0.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |engine| unsafe {
                 engine.recv_quickly(&filter, &buffer, &options, &mut entry, &mut id)
             },
-        );
-        match shortcut {
+        )?;
+        Some(match posted {
             // SAFETY: it is written when the receive is done.
-            Some(Posted::Done) => Ok(Received::Done(unsafe { entry.assume_init() })),
-            Some(Posted::Pending) => Ok(Received::Pending(id)),
-            // SAFETY: the caller's promise.
-            None => match unsafe { self.recv_fully(filter, buffer, options) }? {
-                Received::Done(entry) => Ok(Received::Done(entry)),
-                Received::Pending(id) => Ok(Received::Pending(id)),
-            },
-        }
+            Posted::Done => Received::Done(unsafe { entry.assume_init() }),
+            Posted::Pending => Received::Pending(id),
+        })
     }
 
-    /// The quickest way to post a receive behind others, on its own. `None` means nothing, except
-    /// to call [`Self::recv`].
+    /// The quickest of those ways, which never leaves a receive posted.
     ///
     /// # Safety
-    /// As for [`Self::recv`], if it is posted.
+    /// The buffer is valid for writes during the call.
     #[inline(always)]
-    pub unsafe fn try_post(
+    pub(crate) unsafe fn try_take(
         &self,
         filter: Filter,
         buffer: Buffer,
         options: Options,
-    ) -> Option<RecvId> {
+    ) -> Option<Completion> {
         self.0.core.shortcut(
             #[inline(always)]
-            |engine| engine.post_quickly(&filter, &buffer, &options),
+            // SAFETY: the caller's promise.
+            |engine| unsafe {
+                engine.take_quickly(&filter, &buffer, &self.adapt_to_crowding(options))
+            },
         )
     }
 
+    /// A waiting receive must not keep a core that its sender needs.
+    #[inline(always)]
+    fn adapt_to_crowding(&self, mut options: Options) -> Options {
+        if options.flags.contains(Flags::AWAITED) && self.0.crowded.load(Ordering::Relaxed) {
+            options.flags -= Flags::AWAITED;
+        }
+        options
+    }
+
+    #[cold]
     #[inline(never)]
     unsafe fn recv_fully(
         &self,

@@ -82,7 +82,10 @@ impl Endpoint {
 
     #[inline(always)]
     fn engine<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> R {
-        self.0.core.call(|locked| call(&mut locked.engine))
+        self.0.core.call(
+            #[inline(always)]
+            |locked| call(&mut locked.engine),
+        )
     }
 
     /// The current value of a size option, in bytes.

@@ -122,10 +122,13 @@ impl Endpoint {
     ///
     /// # Errors
     /// As for [`Self::send`], and `Again` while megabytes of requests wait for the peer.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(&self, target: Target, buffer: Buffer, options: Options) -> Result<Posted> {
-        // SAFETY: the caller's promise.
-        self.engine(|engine| unsafe { engine.put(target, buffer, options) })
+        self.engine(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.put(target, buffer, options) },
+        )
     }
 
     /// Puts a copy of up to [`MAX_INJECT`](crate::limits::MAX_INJECT) bytes. Only a failure writes
@@ -155,10 +158,13 @@ impl Endpoint {
     ///
     /// # Errors
     /// As for [`Self::put`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(&self, target: Target, buffer: Buffer, options: Options) -> Result<Posted> {
-        // SAFETY: the caller's promise.
-        self.engine(|engine| unsafe { engine.get(target, buffer, options) })
+        self.engine(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.get(target, buffer, options) },
+        )
     }
 
     /// Applies `op` atomically to each element at the target, in posting order. `operands` and
@@ -173,7 +179,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`Self::put`], `Unsupported` for a pair that is not
     /// [`supported`](crate::atomic::supported), and `Invalid` for lengths that do not agree.
-    #[inline]
+    #[inline(always)]
     #[allow(clippy::too_many_arguments)]
     pub unsafe fn atomic(
         &self,
@@ -186,8 +192,11 @@ impl Endpoint {
         options: Options,
     ) -> Result<Posted> {
         let call = Atomic { op, ty, operands, compare, result };
-        // SAFETY: the caller's promise.
-        self.engine(|engine| unsafe { engine.atomic(target, call, options) })
+        self.engine(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.atomic(target, call, options) },
+        )
     }
 
     /// An atomic operation that returns nothing. Only a failure writes an entry.

@@ -70,16 +70,32 @@ impl Endpoint {
     /// Drives progress once and gives each entry in the queue to `each`, which may call the
     /// endpoint. Returns how many there were.
     #[inline(always)]
-    pub fn poll(&self, mut each: impl FnMut(Completion)) -> usize {
+    pub fn poll(&self, each: impl FnMut(Completion)) -> usize {
+        self.poll_settling(|_| false, each)
+    }
+
+    /// As [`Self::poll`], but first shows the entries to `settle`, which is quicker: it sees them
+    /// in place, under the endpoint's lock, so it must not call the endpoint. Those from the first
+    /// for which it returns false go to `each`.
+    #[inline(always)]
+    pub fn poll_settling(
+        &self,
+        settle: impl FnMut(&Completion) -> bool,
+        mut each: impl FnMut(Completion),
+    ) -> usize {
         let core = &*self.0.core;
         // One entry at a time keeps their order when `each` polls too. Returning it through the
         // lock would copy it several times over.
-        let (mut entry, mut taken) = (MaybeUninit::uninit(), 0);
+        let (mut entry, mut taken, mut settled) = (MaybeUninit::uninit(), 0, 0);
         let queued = core.call(
             #[inline(always)]
             |locked| {
                 core.progress(&mut locked.engine);
                 let queue = &mut locked.engine.reports().queue;
+                if queue.is_empty() {
+                    return 0;
+                }
+                settled = queue.settle(settle);
                 usize::from(queue.pop(&mut entry)) + queue.len()
             },
         );
@@ -91,7 +107,7 @@ impl Endpoint {
                 break;
             }
         }
-        taken
+        settled + taken
     }
 
     /// Polls until there is an entry, the timeout passes or [`Self::signal`] is called. Returns how

@@ -8,11 +8,10 @@ use super::{
     wire::{self, Checked, require},
 };
 use crate::{
-    buffer::copy,
     completion::Completion,
     frame::Header,
     limits::{MAX_MESSAGE, MAX_PENDING},
-    matching::Envelope,
+    matching::{Envelope, Unexpected},
     provider::contract::Slot,
 };
 
@@ -79,32 +78,25 @@ impl State {
         require(self.contacts[slot].session.credit.hold(charge), "more payload than its credit")
     }
 
+    /// The queue for a message from `slot` that is about to be held.
     #[inline(always)]
-    fn hold(&mut self, header: &Header, envelope: Envelope, message: Message) -> &mut Payload {
-        self.contacts[envelope.source].messages += 1;
+    fn hold(&mut self, slot: Slot, header: &Header) -> &mut Unexpected<Message> {
+        self.contacts[slot].messages += 1;
         self.message_held = true;
-        let unexpected = &mut self.queues(wire::tag_of(header).format).unexpected;
-        let index = unexpected.push(envelope, message);
-        &mut unexpected.get_mut(index).expect("just pushed").payload
+        &mut self.queues(wire::tag_of(header).format).unexpected
     }
 
     #[inline(never)]
     fn hold_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
-        let (envelope, _) = describe(slot, header, body.len());
-        let (len, charge) = (body.len(), charge(body.len()));
-        self.charge_window(envelope.source, charge)?;
-        let (data, flags, charge) = (header.second, header.flags, charge as u32);
-        let message = |payload| Message { len, data, payload, charge, pooled: false, flags };
-        if len > staging::INLINE {
-            let mut bytes = self.staging.take(len);
-            bytes.extend_from_slice(body);
-            self.hold(header, envelope, message(Payload::Staged(bytes)));
-        } else if let Payload::Inline(bytes) =
-            self.hold(header, envelope, message(Payload::Inline([0; _])))
-        {
-            // SAFETY: the length was just checked.
-            unsafe { copy(body.as_ptr(), bytes.as_mut_ptr(), len) };
+        let ((envelope, _), len) = (describe(slot, header, body.len()), body.len());
+        self.charge_window(slot, charge(len))?;
+        if len <= staging::INLINE {
+            Message::hold_short(self.hold(slot, header), envelope, header, body);
+            return Ok(());
         }
+        let mut bytes = self.staging.take(len);
+        bytes.extend_from_slice(body);
+        self.hold(slot, header).push(envelope, Message::eager(header, len, Payload::Staged(bytes)));
         Ok(())
     }
 
@@ -154,7 +146,8 @@ impl State {
         };
         let charge = if pooled { charge(len) } else { spent } as u32;
         let (data, flags) = (header.second, header.flags);
-        self.hold(header, envelope, Message { len, data, payload, charge, pooled, flags });
+        self.hold(slot, header)
+            .push(envelope, Message { len, data, payload, charge, pooled, flags });
         Ok(())
     }
 

@@ -231,6 +231,11 @@ impl Contacts {
         self.by_id.find(id, |&slot| self[slot].address.id() == id).copied()
     }
 
+    #[inline(always)]
+    pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Contact> {
+        self.slots.get_mut(slot as usize)
+    }
+
     /// Adds a peer, as a stranger.
     pub fn add(&mut self, address: &Address, session: Session) -> Slot {
         let slot = self.free.pop().unwrap_or(self.slots.len() as Slot);

@@ -134,6 +134,18 @@ impl Credit {
         silent
     }
 
+    /// How many refunds of `charge` would call for no grant.
+    #[inline(always)]
+    pub fn silent_refunds(&self, charge: usize) -> usize {
+        (self.window / 4).saturating_sub(self.owed + 1) / charge
+    }
+
+    /// Refunds within [`Self::silent_refunds`].
+    #[inline(always)]
+    pub fn refund_unchecked(&mut self, charges: usize) {
+        self.owed += charges;
+    }
+
     /// Widens the window as far as is fair to other peers, and returns an amount to grant.
     pub fn on_starved(&mut self, pool: &mut Pool) -> Option<usize> {
         let more = (7 * self.window).min(CEILING - self.window).min(pool.free() / 8);

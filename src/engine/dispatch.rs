@@ -11,18 +11,30 @@ use crate::{
     operation::Key,
     provider::{
         Link,
-        contract::{LinkIndex, Sink, Slot},
+        contract::{LinkIndex, Ring, Sink, Slot, WayBack},
     },
 };
 
 impl State {
     #[inline(always)]
-    fn on_frame(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+    fn on_frame(
+        &mut self,
+        link: Link,
+        slot: Slot,
+        header: &Header,
+        body: &[u8],
+        back: &mut impl WayBack,
+    ) -> Checked {
         match header.kind {
             wire::EAGER => {
-                self.count_received(link);
+                self.count_received(link, 1);
                 self.on_eager(slot, header, body)
             }
+            wire::PUT | wire::GET | wire::ATOMIC => {
+                self.on_request((slot, link, back), header, body)
+            }
+            wire::DONE => self.on_done(slot, header),
+            wire::REPLY => self.on_reply(slot, header, body),
             _ => self.on_other(link, slot, header, body),
         }
     }
@@ -47,13 +59,13 @@ impl State {
         let inlet = &mut self.contacts[slot].session.inlet;
         if inlet.accept(link, header, len, body.unwrap_or_default())? && !self.closing {
             match body {
-                Some(body) => self.on_frame(link, slot, header, body)?,
+                Some(body) => self.on_frame(link, slot, header, body, &mut ())?,
                 None => self.on_landed(slot, header, len)?,
             }
         }
         while let Some((header, body)) = self.contacts[slot].session.inlet.take_early() {
             if !self.closing {
-                self.on_frame(link, slot, &header, &body)?;
+                self.on_frame(link, slot, &header, &body, &mut ())?;
             }
         }
         if self.contacts[slot].session.inlet.ack_due {
@@ -64,22 +76,14 @@ impl State {
 
     #[inline(never)]
     fn on_other(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
-        if matches!(
-            header.kind,
-            wire::START | wire::PUT | wire::PUT_START | wire::GET | wire::ATOMIC
-        ) {
-            self.count_received(link);
+        if matches!(header.kind, wire::START | wire::PUT_START) {
+            self.count_received(link, 1);
         }
         match header.kind {
             wire::START => return self.on_start(slot, header, body),
             wire::DATA => return self.on_data(slot, header, body),
             wire::GO => return self.on_go(slot, header),
-            wire::DONE => return self.on_done(slot, header),
-            wire::PUT => return self.on_put(slot, header, body),
             wire::PUT_START => return self.on_put_start(slot, header, body),
-            wire::GET => return self.on_get(slot, header, body),
-            wire::ATOMIC => return self.on_atomic(slot, header, body),
-            wire::REPLY => return self.on_reply(slot, header, body),
             wire::LEND => return self.on_lend(slot, header, body),
             wire::BORROW => return self.on_borrow(slot, header),
             wire::RETURN => return self.on_return(slot, header),
@@ -111,11 +115,30 @@ impl Sink for State {
 
     #[inline(always)]
     fn frame(&mut self, link: LinkIndex, slot: Slot, header: &Header, body: &[u8]) {
+        self.frame_with_way_back(link, slot, header, body, &mut ());
+    }
+
+    #[inline(always)]
+    fn skim(&mut self, link: LinkIndex, slot: Slot, ring: &mut impl Ring) -> bool {
+        let first = ring.next_header().filter(|header| header.kind == wire::EAGER);
+        let link = Link::new(self.polling, link);
+        first.is_some_and(|first| self.take_run(link, slot, wire::tag_of(&first).format, ring) > 0)
+    }
+
+    #[inline(always)]
+    fn frame_with_way_back(
+        &mut self,
+        link: LinkIndex,
+        slot: Slot,
+        header: &Header,
+        body: &[u8],
+        back: &mut impl WayBack,
+    ) {
         let link = Link::new(self.polling, link);
         let outcome = match header.kind {
             wire::RESUME.. => self.on_steering(link, slot, header),
             _ if self.contacts[slot].session.inlet.accept_plainly(link) => {
-                self.on_frame(link, slot, header, body)
+                self.on_frame(link, slot, header, body, back)
             }
             _ => self.accept_with_care(link, slot, header, body.len(), Some(body)),
         };

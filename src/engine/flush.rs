@@ -1,32 +1,32 @@
 //! Flushes. Every one-sided operation is answered, so a flush only has to count.
 
 use super::{
-    records::{Flush, Outbound},
+    records::Flush,
     state::{Engine, State},
 };
 use crate::{
     completion::{Completion, Kind, Source},
     error::{ErrorKind, Result},
     operation::{Options, Peer, Posted},
+    provider::contract::Slot,
 };
 
 impl State {
-    #[inline]
-    pub fn one_sided_ended(&mut self, operation: &Outbound, error: Option<ErrorKind>) {
+    #[inline(always)]
+    pub fn one_sided_ended(&mut self, slot: Slot, serial: u64, error: Option<ErrorKind>) {
         self.one_sided -= 1;
-        self.contacts[operation.slot].session.one_sided -= 1;
+        self.contacts[slot].session.one_sided -= 1;
         if error.is_some() || !self.flushes.is_empty() {
-            self.count_towards_flushes(operation, error);
+            self.count_towards_flushes(slot, serial, error);
         }
     }
 
-    fn count_towards_flushes(&mut self, operation: &Outbound, error: Option<ErrorKind>) {
+    #[inline(never)]
+    fn count_towards_flushes(&mut self, slot: Slot, serial: u64, error: Option<ErrorKind>) {
         let mut covered = false;
         let mut flushes = std::mem::take(&mut self.flushes);
         flushes.retain_mut(|flush| {
-            if operation.serial < flush.serial
-                && flush.slot.is_none_or(|slot| slot == operation.slot)
-            {
+            if serial < flush.serial && flush.slot.is_none_or(|covered| covered == slot) {
                 covered = true;
                 flush.left -= 1;
                 flush.error = flush.error.or(error);
@@ -38,7 +38,7 @@ impl State {
         });
         self.flushes = flushes;
         if let (Some(error), false) = (error, covered) {
-            self.unflushed_failures.entry(operation.slot).or_insert(error);
+            self.unflushed_failures.entry(slot).or_insert(error);
         }
     }
 

@@ -14,6 +14,7 @@ use crate::{
     completion::{Completion, Kind},
     error::{Error, ErrorKind, Result},
     frame::{Body, Header},
+    hint::rarely,
     operation::{Access, Flags, Options, Posted, Target},
     provider::contract::Slot,
 };
@@ -40,7 +41,7 @@ impl Atomic<'_> {
         self.op == Op::Read || !self.result.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self) -> Result<()> {
         let (op, ty, len) = (self.op, self.ty, self.len());
         if !atomic::supported(ty, op) {
@@ -77,7 +78,7 @@ pub fn rights(op: Op, fetches: bool) -> Access {
 impl State {
     /// # Safety
     /// `buffer` is valid.
-    #[inline]
+    #[inline(always)]
     unsafe fn prepare(&mut self, target: &Target, buffer: &Buffer) -> Result<Slot> {
         check_segments(buffer)?;
         // SAFETY: the caller's promise.
@@ -93,7 +94,7 @@ impl State {
     }
 
     /// Where the target lies in this process, if the operation may go there now.
-    #[inline]
+    #[inline(always)]
     fn mapped(
         &self,
         slot: Slot,
@@ -105,6 +106,7 @@ impl State {
         if self.regions.mapped.is_empty() || self.must_hold(slot, flags) {
             return None;
         }
+        rarely();
         self.regions.mapped.get(&(slot, target.key))?.direct(target.offset, len, needs)
     }
 
@@ -122,26 +124,20 @@ impl State {
         self.reports.report_at_once(entry, options.flags)
     }
 
-    /// The record and header of a request that goes to the target's engine.
-    #[inline]
-    fn request_of(
-        &mut self,
-        slot: Slot,
-        kind: u8,
-        role: Role,
-        target: &Target,
-        buffer: Buffer,
-        options: &Options,
-    ) -> (Outbound, Header) {
+    /// The header of the next request that goes to a target's engine.
+    #[inline(always)]
+    fn request_header(&self, kind: u8, target: &Target) -> Header {
+        wire::header(kind, self.outbound.vacant_key() as u32, target.key.0, target.offset)
+    }
+
+    /// Counts that request, and returns its record.
+    #[inline(always)]
+    fn book(&mut self, slot: Slot, role: Role, buffer: Buffer, options: &Options) -> Outbound {
         self.reach(slot);
         self.tally(slot, buffer.len());
         self.one_sided += 1;
         self.contacts[slot].session.one_sided += 1;
-        let id = self.outbound.vacant_key() as u32;
-        (
-            self.outbound(slot, role, buffer, options),
-            wire::header(kind, id, target.key.0, target.offset),
-        )
+        self.outbound(slot, role, buffer, options)
     }
 
     /// The get or fetch that a `REPLY` of `len` bytes continues.
@@ -155,12 +151,14 @@ impl State {
         Ok(operation)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_reply(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
         let operation = self.answered(slot, header, body.len())?;
         // SAFETY: the operation is pending, so its buffer is valid, and the body fits in it.
         unsafe { operation.buffer.write(operation.moved, body) };
-        self.on_reply_landed(slot, header, body.len())
+        operation.moved += body.len();
+        self.end_if_answered(header.id);
+        Ok(())
     }
 
     pub fn reply_landing(&mut self, slot: Slot, header: &Header, len: usize) -> Option<*mut u8> {
@@ -170,16 +168,51 @@ impl State {
 
     #[inline]
     pub fn on_reply_landed(&mut self, slot: Slot, header: &Header, len: usize) -> Checked {
-        let operation = self.answered(slot, header, len)?;
-        operation.moved += len;
-        if operation.moved == operation.buffer.len() {
-            self.finish(header.id, None);
-        }
+        self.answered(slot, header, len)?.moved += len;
+        self.end_if_answered(header.id);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn end_if_answered(&mut self, id: u32) {
+        let operation = &self.outbound[id as usize];
+        if operation.moved == operation.buffer.len() {
+            self.finish(id, None);
+            self.sated = self.outbound.is_empty();
+        }
     }
 }
 
 impl Engine {
+    /// Starts a request that is one frame, whose body is `front` and then `back`. Where a ring takes
+    /// it at once, it is on its way while the books are done.
+    #[inline(always)]
+    fn request(
+        &mut self,
+        (slot, role, buffer): (Slot, Role, Buffer),
+        options: &Options,
+        header: Header,
+        [front, back]: [&[u8]; 2],
+    ) -> Posted {
+        let state = &mut self.state;
+        let sent = back.is_empty()
+            && !state.must_hold(slot, options.flags)
+            && state.contacts[slot].session.outlet.express_locally(
+                &mut self.providers,
+                header,
+                front,
+            );
+        if !sent {
+            rarely();
+            let operation = state.book(slot, role, buffer, options);
+            return self.open(operation, &{ header }, front, &Body::of(back));
+        }
+        let operation = state.book(slot, role, buffer, options);
+        state.outbound.insert(operation);
+        state.mark_opened(header.id);
+        Posted::Pending
+    }
+
     /// Runs `post`, which starts a write of `len` bytes whose first frame holds them all, as an
     /// inject.
     pub fn inject_with(
@@ -203,7 +236,7 @@ impl Engine {
 
     /// # Safety
     /// As for [`crate::Endpoint::put`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(
         &mut self,
         target: Target,
@@ -222,24 +255,44 @@ impl Engine {
             fence(Ordering::SeqCst);
             return Ok(state.done_directly(slot, Kind::Write, len, &options));
         }
-        let (mut operation, mut header) =
-            state.request_of(slot, wire::PUT, Role::Write, &target, buffer, &options);
+        let header = state.request_header(wire::PUT, &target);
+        let whole = len <= wire::INLINE && options.data.is_none();
+        // SAFETY: the caller's promise.
+        if let Some(bytes) = unsafe { buffer.bytes(0, len) }.filter(|_| whole) {
+            return Ok(self.request((slot, Role::Write, buffer), &options, header, [bytes, &[]]));
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.put_in_pieces(slot, target, buffer, options) })
+    }
+
+    /// # Safety
+    /// As for [`Self::put`].
+    #[cold]
+    unsafe fn put_in_pieces(
+        &mut self,
+        slot: Slot,
+        target: Target,
+        buffer: Buffer,
+        options: Options,
+    ) -> Posted {
+        let (mut header, len) = (self.state.request_header(wire::PUT, &target), buffer.len());
+        let mut operation = self.state.book(slot, Role::Write, buffer, &options);
         let inline = if len <= wire::INLINE { len } else { 0 };
         // SAFETY: the caller's promise.
         let first = unsafe { Body::new(&buffer, 0, inline) };
         if inline == len && options.data.is_none() {
-            return Ok(self.open(operation, &header, &[], &first));
+            return self.open(operation, &header, &[], &first);
         }
         (operation.moved, operation.granted) = (inline, len);
         header.kind = wire::PUT_START;
         header.flags = if options.data.is_some() { wire::HAS_DATA } else { 0 };
         let start = wire::PutStart { len: len as u64, data: options.data.unwrap_or(0) };
-        Ok(self.open(operation, &header, bytemuck::bytes_of(&start), &first))
+        self.open(operation, &header, bytemuck::bytes_of(&start), &first)
     }
 
     /// # Safety
     /// As for [`crate::Endpoint::get`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(
         &mut self,
         target: Target,
@@ -256,14 +309,13 @@ impl Engine {
             fence(Ordering::Acquire);
             return Ok(state.done_directly(slot, Kind::Read, len, &options));
         }
-        let (operation, header) =
-            state.request_of(slot, wire::GET, Role::Read, &target, buffer, &options);
-        Ok(self.open(operation, &header, &(len as u64).to_le_bytes(), &Body::of(&[])))
+        let (header, wanted) = (state.request_header(wire::GET, &target), len as u64);
+        Ok(self.request((slot, Role::Read, buffer), &options, header, [&wanted.to_le_bytes(), &[]]))
     }
 
     /// # Safety
     /// As for [`crate::Endpoint::atomic`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn atomic(
         &mut self,
         target: Target,
@@ -295,11 +347,10 @@ impl Engine {
 
         // A base operation's buffer only gives its entry a length.
         let buffer = if fetches { result } else { operands.into() };
-        let (operation, mut header) =
-            state.request_of(slot, wire::ATOMIC, role, &target, buffer, &options);
+        let mut header = state.request_header(wire::ATOMIC, &target);
         header.detail = [op as u8, ty as u8];
         header.flags = if fetches { wire::FETCH } else { 0 };
         let front = if op == Op::Read { &(len as u64).to_le_bytes() } else { operands };
-        Ok(self.open(operation, &header, front, &Body::of(compare)))
+        Ok(self.request((slot, role, buffer), &options, header, [front, compare]))
     }
 }

@@ -50,6 +50,12 @@ impl Inlet {
         plain
     }
 
+    /// Counts frames of [`Self::plain_link`].
+    #[inline(always)]
+    pub fn count_plainly(&mut self, frames: usize) {
+        self.received += frames as u64;
+    }
+
     /// The link whose frames [`Self::accept_plainly`] takes, if any.
     #[inline(always)]
     pub fn plain_link(&self) -> Link {

@@ -6,7 +6,7 @@
 use super::wire::{self, Checked, require};
 use crate::{
     frame::{Body, FrameQueue, Header},
-    provider::{Link, Providers},
+    provider::{Link, Providers, contract::WayBack},
 };
 
 /// A lane that keeps its frames takes no more bulk data while it holds this much, and has no more
@@ -100,6 +100,20 @@ impl Outlet {
         bytes: &[u8],
     ) -> bool {
         let taken = providers.send_locally(self.express, header, bytes);
+        self.sent += u64::from(taken);
+        taken
+    }
+
+    /// The same, through the way back of `link`, if that is the lane's.
+    #[inline(always)]
+    pub fn express_back(
+        &mut self,
+        link: Link,
+        back: &mut impl WayBack,
+        header: Header,
+        bytes: &[u8],
+    ) -> bool {
+        let taken = link == self.express && back.send(header, bytes);
         self.sent += u64::from(taken);
         taken
     }

@@ -32,6 +32,7 @@ mod routing;
 mod send;
 mod shortcuts;
 mod sizes;
+mod skim;
 mod staging;
 mod state;
 mod table;

@@ -12,6 +12,7 @@ use crate::{
     completion::{Completion, Events, Kind},
     error::{Error, ErrorKind, Result},
     frame::{Body, Header},
+    hint::rarely,
     limits::MAX_PENDING,
     operation::{Flags, Options, Posted},
     provider::contract::Slot,
@@ -60,7 +61,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mark_opened(&mut self, id: u32) {
         let operation = &mut self.outbound[id as usize];
         operation.opened = true;
@@ -97,7 +98,7 @@ impl State {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_done(&mut self, slot: Slot, header: &Header) -> Checked {
         let operation = self.named(slot, header.id)?;
         let error = wire::status_of(header);
@@ -110,25 +111,29 @@ impl State {
         };
         require(expected, "an early end to an operation")?;
         self.finish(header.id, error);
+        self.sated = self.outbound.is_empty();
         Ok(())
     }
 
     /// Ends an operation that is on no queue.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, id: u32, error: Option<ErrorKind>) {
-        let operation = self.outbound.remove(id as usize);
-        let Some(kind) = operation.kind() else { return };
-        let contact = &mut self.contacts[operation.slot];
-        contact.session.opened -= u32::from(operation.opened);
-        let len = if error.is_none() { operation.buffer.len() } else { 0 };
-        let entry =
-            Completion { error, ..Completion::new(kind, operation.context, contact.source, len) };
+        let operation = &self.outbound[id as usize];
+        let &Outbound { slot, context, serial, opened, flags, .. } = operation;
+        let (kind, len) =
+            (operation.kind(), if error.is_none() { operation.buffer.len() } else { 0 });
+        self.outbound.remove(id as usize);
+        let Some(kind) = kind else { return };
+        let contact = &mut self.contacts[slot];
+        contact.session.opened -= u32::from(opened);
+        let entry = Completion { error, ..Completion::new(kind, context, contact.source, len) };
+        self.reports.report(entry, flags);
         if contact.session.opened == 0 && !contact.session.held.is_empty() {
-            self.list(operation.slot);
+            rarely();
+            self.list(slot);
         }
-        self.reports.report(entry, operation.flags);
         if kind != Kind::Send {
-            self.one_sided_ended(&operation, error);
+            self.one_sided_ended(slot, serial, error);
         }
     }
 }

@@ -36,15 +36,17 @@ impl Engine {
 
     #[inline(always)]
     fn poll_providers(&mut self, thorough: bool) -> bool {
-        let mut happened = false;
-        for (provider, transport) in self.providers.iter_mut() {
-            self.state.polling = provider;
-            if transport.poll(&mut self.state, thorough) {
-                happened = true;
-                self.state.stirred |= transport.unfinished();
-            }
-        }
-        happened
+        let state = &mut self.state;
+        self.providers.poll(
+            thorough,
+            #[inline(always)]
+            |provider, transport| {
+                state.polling = provider;
+                let happened = transport.poll(state, thorough);
+                state.stirred |= happened && transport.unfinished();
+                happened
+            },
+        )
     }
 
     #[inline(never)]

@@ -1,10 +1,12 @@
 //! The records of pending operations and held messages.
 
-use super::staging;
+use super::{credit::charge, staging};
 use crate::{
-    buffer::Buffer,
-    completion::Kind,
+    buffer::{Buffer, copy_short},
+    completion::{Completion, Kind, Source},
     error::ErrorKind,
+    frame::Header,
+    matching::{Envelope, Unexpected},
     operation::{Flags, Key},
     provider::contract::Slot,
     tag::Tag,
@@ -18,6 +20,16 @@ pub struct Recv {
     pub serial: u64,
     pub multi: Option<u32>,
     pub flags: Flags,
+}
+
+impl Recv {
+    /// Where a whole message of `len` bytes goes, if a copy and an entry are all that it takes.
+    #[inline(always)]
+    pub fn plain_start(&self, len: usize) -> Option<*mut u8> {
+        let plain =
+            len <= self.buffer.len() && self.multi.is_none() && !self.flags.contains(Flags::QUIET);
+        self.buffer.start().filter(|_| plain)
+    }
 }
 
 pub struct MultiRecv {
@@ -40,6 +52,21 @@ pub struct Label {
     pub data: Option<u64>,
 }
 
+impl Label {
+    /// The entry of a receive with room for `room` bytes, that has stored all that fits.
+    #[inline(always)]
+    pub fn entry(&self, context: u64, source: Source, room: usize) -> Completion {
+        let len = self.len.min(room);
+        Completion {
+            error: (len < self.len).then_some(ErrorKind::Truncated),
+            lost: self.len - len,
+            tag: self.tag,
+            data: self.data,
+            ..Completion::new(Kind::Recv, context, source, len)
+        }
+    }
+}
+
 /// A message that no receive has taken.
 pub struct Message {
     pub len: usize,
@@ -50,6 +77,31 @@ pub struct Message {
     pub pooled: bool,
     /// As on the wire.
     pub flags: u8,
+}
+
+impl Message {
+    #[inline(always)]
+    pub fn eager(header: &Header, len: usize, payload: Payload) -> Self {
+        let (data, flags, charge) = (header.second, header.flags, charge(len) as u32);
+        Self { len, data, payload, charge, pooled: false, flags }
+    }
+
+    /// Adds an eager message of up to [`staging::INLINE`] bytes to `queue`.
+    #[inline(always)]
+    pub fn hold_short(
+        queue: &mut Unexpected<Self>,
+        envelope: Envelope,
+        header: &Header,
+        body: &[u8],
+    ) {
+        assert!(body.len() <= staging::INLINE);
+        // Copying the bytes into place afterwards saves them a trip through the stack.
+        let index = queue.push(envelope, Self::eager(header, body.len(), Payload::Inline([0; _])));
+        if let Some(Self { payload: Payload::Inline(bytes), .. }) = queue.get_mut(index) {
+            // SAFETY: the length was checked.
+            unsafe { copy_short(body.as_ptr(), bytes.as_mut_ptr(), body.len()) };
+        }
+    }
 }
 
 pub enum Payload {

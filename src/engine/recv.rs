@@ -27,6 +27,11 @@ pub fn label(format: Format, envelope: &Envelope, message: &Message) -> Label {
     }
 }
 
+#[inline(always)]
+pub fn pattern(filter: &Filter, source: u32) -> Pattern {
+    Pattern { source, group: filter.group, tag: filter.tag.value, ignore: filter.ignore }
+}
+
 impl State {
     #[inline(always)]
     fn pattern(&mut self, filter: &Filter) -> Result<Pattern> {
@@ -36,7 +41,7 @@ impl State {
             None if self.closing => return Err(super::peers::closed()),
             None => ANY_SOURCE,
         };
-        Ok(Pattern { source, group: filter.group, tag: filter.tag.value, ignore: filter.ignore })
+        Ok(pattern(filter, source))
     }
 
     #[inline(always)]
@@ -121,14 +126,7 @@ impl State {
     /// The entry of a receive that has stored all that fits of its message.
     #[inline(always)]
     pub fn entry(&self, recv: &Recv, label: &Label) -> Completion {
-        let len = label.len.min(recv.buffer.len());
-        Completion {
-            error: (len < label.len).then_some(ErrorKind::Truncated),
-            lost: label.len - len,
-            tag: label.tag,
-            data: label.data,
-            ..Completion::new(Kind::Recv, recv.context, self.contacts[label.slot].source, len)
-        }
+        label.entry(recv.context, self.contacts[label.slot].source, recv.buffer.len())
     }
 
     #[inline(always)]

@@ -183,7 +183,7 @@ impl Regions {
     }
 
     /// Checks a peer's request, and returns where it starts.
-    #[inline]
+    #[inline(always)]
     pub fn admit(
         &mut self,
         key: Key,

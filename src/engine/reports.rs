@@ -65,6 +65,23 @@ impl Queue {
         true
     }
 
+    /// Drops entries from the front for as long as `settle` returns true, and returns how many.
+    #[inline(always)]
+    pub fn settle(&mut self, mut settle: impl FnMut(&Completion) -> bool) -> usize {
+        let mut settled = 0;
+        for entry in &self.entries[self.head..] {
+            if !settle(entry) {
+                break;
+            }
+            (self.head, settled) = (self.head + 1, settled + 1);
+        }
+        self.announced = self.announced.saturating_sub(settled);
+        if self.is_empty() {
+            self.clear();
+        }
+        settled
+    }
+
     #[inline(always)]
     pub fn clear(&mut self) {
         self.entries.clear();

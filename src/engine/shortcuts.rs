@@ -8,15 +8,16 @@ use std::mem::MaybeUninit;
 
 use super::{
     arrival::describe,
+    contact::Contact,
     credit::charge,
     records::{Label, Payload, Recv},
-    recv::label,
+    recv::{label, pattern},
     sizes::SizeOption,
-    state::{Engine, State},
+    state::{Engine, Queues, State},
     wire,
 };
 use crate::{
-    buffer::{Buffer, copy},
+    buffer::{Buffer, SHORT, copy, copy_short},
     completion::Completion,
     limits::MAX_PENDING,
     matching::{ANY_SOURCE, Pattern},
@@ -41,8 +42,8 @@ impl Engine {
         let (state, len) = (&mut self.state, buffer.len());
         // SAFETY: the caller's promise.
         let bytes = unsafe { buffer.bytes(0, len) }?;
-        let session = &mut state.contacts[state.table.slot(peer)?].session;
-        let plain = len <= session.costs.frame
+        let session = &mut state.contacts.get_mut(state.table.slot_or_none(peer))?.session;
+        let plain = (len <= SHORT || len <= session.costs.frame)
             && len <= state.sizes.get(SizeOption::for_message(tag.format))
             && !state.reports.counts_messages
             && session.held.is_empty()
@@ -52,21 +53,23 @@ impl Engine {
             .then(|| session.account(len, charge(len)))
     }
 
-    /// A receive that joins others in the queue, while no message is held.
+    /// A receive from a peer, while no other is posted and no message is held, whose short message
+    /// is next in the peer's ring.
+    ///
+    /// # Safety
+    /// As for [`crate::Endpoint::recv`].
     #[inline(always)]
-    pub fn post_quickly(
+    pub unsafe fn take_quickly(
         &mut self,
         filter: &Filter,
         buffer: &Buffer,
         options: &Options,
-    ) -> Option<RecvId> {
-        let (state, format) = (&mut self.state, filter.tag.format);
-        let queues = state.queues(format);
-        (queues.unexpected.is_empty() && !queues.posted.is_empty()).then_some(())?;
-        let (pattern, recv) = state.plain_receive(filter, buffer, options)?;
-        let posted = &mut state.queues(format).posted;
-        (posted.len() < MAX_PENDING && posted.has_spare()).then_some(())?;
-        Some(RecvId { format, index: posted.push(pattern, recv), serial: recv.serial })
+    ) -> Option<Completion> {
+        let (format, source) = (filter.tag.format, self.state.table.slot_or_none(filter.source?));
+        let Queues { posted, unexpected } = self.state.queues(format);
+        (posted.len() + unexpected.len() == 0 && filter.problem().is_none()).then_some(())?;
+        // SAFETY: the caller's promise.
+        unsafe { self.take_from_ring::<SHORT>(format, &pattern(filter, source), buffer, options) }
     }
 
     /// A contiguous receive that is posted for a linked peer, or takes a message that is at hand.
@@ -90,7 +93,7 @@ impl Engine {
                 pattern.source != ANY_SOURCE && state.queues(format).posted.is_empty();
             if first_in_line
                 // SAFETY: the caller's promise.
-                && let Some(entry) = unsafe { self.take_from_ring(format, &pattern, &recv) }
+                && let Some(entry) = unsafe { self.take_from_ring::<{ usize::MAX }>(format, &pattern, buffer, options) }
             {
                 done.write(entry);
                 return Some(Posted::Done);
@@ -114,8 +117,8 @@ impl Engine {
         plain.then_some(())?;
         contact.session.credit.unhold(charge);
         contact.messages -= 1;
-        // SAFETY: the caller's promise, and the message fits.
-        unsafe { copy(bytes.as_ptr(), start, label.len) };
+        // SAFETY: the caller's promise, and the message is inline and fits.
+        unsafe { copy_short(bytes.as_ptr(), start, label.len) };
         state.queues(format).unexpected.remove(index);
         done.write(state.entry(&recv, &label));
         Some(Posted::Done)
@@ -127,41 +130,44 @@ impl Engine {
     /// # Safety
     /// The receive's buffer is valid.
     #[inline(always)]
-    unsafe fn take_from_ring(
+    unsafe fn take_from_ring<const LONGEST: usize>(
         &mut self,
         format: Format,
         pattern: &Pattern,
-        recv: &Recv,
+        buffer: &Buffer,
+        options: &Options,
     ) -> Option<Completion> {
-        let (state, start) = (&mut self.state, recv.buffer.start()?);
-        (recv.flags.contains(Flags::IMMEDIATE) && !state.reports.counts_messages).then_some(())?;
+        let (state, start) = (&mut self.state, buffer.start()?);
+        (options.flags.contains(Flags::IMMEDIATE) && !state.reports.counts_messages)
+            .then_some(())?;
+        let (outbound, inbound, agenda) = (&state.outbound, &state.inbound, &state.agenda);
         // Lingering holds up all else, so there must be nothing else.
-        let linger = recv.flags.contains(Flags::AWAITED)
-            && state.outbound.is_empty()
-            && state.inbound.is_empty()
-            && state.agenda.is_empty();
-        let session = &mut state.contacts[pattern.source].session;
+        let lingers = || {
+            options.flags.contains(Flags::AWAITED)
+                && outbound.is_empty()
+                && inbound.is_empty()
+                && agenda.is_empty()
+        };
+        let Contact { session, source, .. } = state.contacts.get_mut(pattern.source)?;
         let link = session.inlet.plain_link();
-        let label = self.providers.offer_locally(
+        let entry = self.providers.offer_locally::<LONGEST, _>(
             link,
-            linger,
+            lingers,
             #[inline(always)]
             |header, body| {
                 let (envelope, label) = describe(pattern.source, header, body.len());
-                let wanted = header.kind == wire::EAGER
-                    && label.tag.format == format
-                    && pattern.matches(&envelope)
-                    && body.len() <= recv.buffer.len()
-                    && session.credit.refund_silently(charge(body.len()));
-                wanted.then_some(())?;
-                session.inlet.accept_plainly(link);
+                (header.kind == wire::EAGER && header.detail[0] == format as u8).then_some(())?;
+                pattern.matches(&envelope).then_some(())?;
+                (body.len() <= buffer.len()).then_some(())?;
+                session.credit.refund_silently(charge(body.len())).then_some(())?;
+                session.inlet.count_plainly(1);
                 // SAFETY: the caller's promise, and the message fits.
                 unsafe { copy(body.as_ptr(), start, body.len()) };
-                Some(label)
+                Some(label.entry(options.context, *source, body.len()))
             },
         )?;
-        state.count_received(link);
-        Some(state.entry(recv, &label))
+        state.count_received(link, 1);
+        Some(entry)
     }
 }
 
@@ -176,14 +182,12 @@ impl State {
     ) -> Option<(Pattern, Recv)> {
         let source = match filter.source {
             Some(peer) => {
-                let slot = self.table.slot(peer)?;
-                self.contacts[slot].session.outlet.link().is_some().then_some(slot)?
+                let slot = self.table.slot_or_none(peer);
+                self.contacts.get_mut(slot)?.session.outlet.link().is_some().then_some(slot)?
             }
             None => (!self.closing).then_some(ANY_SOURCE)?,
         };
         filter.problem().is_none().then_some(())?;
-        let pattern =
-            Pattern { source, group: filter.group, tag: filter.tag.value, ignore: filter.ignore };
         let buffer = Buffer::new(buffer.start()?, buffer.len());
         let recv = Recv {
             buffer,
@@ -192,28 +196,21 @@ impl State {
             multi: None,
             flags: options.flags,
         };
-        Some((pattern, recv))
+        Some((pattern(filter, source), recv))
     }
 
     /// A whole message that fits the contiguous receive at `index`, which it has matched.
     #[inline(always)]
     pub fn deliver_quickly(&mut self, index: u32, label: &Label, body: &[u8]) -> Option<()> {
         let posted = &mut self.queues[label.tag.format as usize].posted;
-        let &mut Recv { ref buffer, context, multi, flags, .. } = posted.get_mut(index)?;
-        let start = buffer.start()?;
-        let plain = body.len() <= buffer.len()
-            && multi.is_none()
-            && !flags.contains(Flags::QUIET)
-            && !self.reports.counts_messages;
-        plain.then_some(())?;
-        // SAFETY: a posted receive's buffer is valid, and the message fits.
-        unsafe { copy(body.as_ptr(), start, body.len()) };
+        let recv = *posted.get_mut(index)?;
+        let start = recv.plain_start(body.len()).filter(|_| !self.reports.counts_messages)?;
         posted.remove(index);
         self.sated = posted.is_empty();
-        let recv =
-            Recv { buffer: Buffer::new(start, body.len()), context, serial: 0, multi, flags };
-        let entry = self.entry(&recv, label);
-        self.reports.queue.push(entry);
+        // SAFETY: a posted receive's buffer is valid, and the message fits.
+        unsafe { copy(body.as_ptr(), start, body.len()) };
+        let source = self.contacts[label.slot].source;
+        self.reports.queue.push(label.entry(recv.context, source, body.len()));
         Some(())
     }
 }

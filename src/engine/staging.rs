@@ -1,9 +1,9 @@
 //! Recycled buffers for the payload of unexpected messages.
 
-use crate::frame::MAX_BODY;
+use crate::{buffer::SHORT, frame::MAX_BODY};
 
 /// A payload up to this long lies in its matcher entry and needs no buffer.
-pub const INLINE: usize = 32;
+pub const INLINE: usize = SHORT;
 /// The longest buffer.
 pub const MAX: usize = MAX_BODY;
 

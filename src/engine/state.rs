@@ -18,8 +18,12 @@ use super::{
 use crate::{
     error::ErrorKind,
     frame::{Body, Header},
+    hint::rarely,
     matching::{Envelope, Posted, Unexpected},
-    provider::{Link, Providers, contract::Slot},
+    provider::{
+        Link, Providers,
+        contract::{Slot, WayBack},
+    },
     tag::Format,
 };
 
@@ -75,7 +79,7 @@ pub struct State {
     pub scratch: Vec<u8>,
     /// The provider that is being polled.
     pub polling: u8,
-    /// The last frame took the last posted receive of its format.
+    /// The last frame took the last posted receive of its format, or ended the last operation.
     pub sated: bool,
     /// Work may have appeared that cannot wait for the application's next call.
     pub stirred: bool,
@@ -101,8 +105,8 @@ impl State {
     }
 
     #[inline(always)]
-    pub fn count_received(&mut self, link: Link) {
-        self.received[usize::from(link.provider()) % self.received.len()] += 1;
+    pub fn count_received(&mut self, link: Link, count: usize) {
+        self.received[usize::from(link.provider()) % self.received.len()] += count as u64;
     }
 
     #[inline(always)]
@@ -135,6 +139,20 @@ impl State {
     pub fn answer(&mut self, slot: Slot, header: &Header, body: &[u8]) {
         self.enqueue(slot, header, &Body::of(body));
         self.contacts[slot].session.outlet.owes = true;
+    }
+
+    /// Answers a frame that came on `link`, there and then if nothing is ahead in the lane.
+    #[inline(always)]
+    pub fn answer_soon(
+        &mut self,
+        (slot, link, back): (Slot, Link, &mut impl WayBack),
+        header: Header,
+        body: &[u8],
+    ) {
+        if !self.contacts[slot].session.outlet.express_back(link, back, header, body) {
+            rarely();
+            self.answer(slot, &{ header }, body);
+        }
     }
 }
 

@@ -76,7 +76,13 @@ impl Table {
     /// The peer's slot, if it has been given one.
     #[inline(always)]
     pub fn slot(&self, peer: Peer) -> Option<Slot> {
-        self.slots.get(peer.0 as usize).copied().filter(|&slot| slot != NO_SLOT)
+        Some(self.slot_or_none(peer)).filter(|&slot| slot != NO_SLOT)
+    }
+
+    /// The same, or else a number that no slot has.
+    #[inline(always)]
+    pub fn slot_or_none(&self, peer: Peer) -> Slot {
+        self.slots.get(peer.0 as usize).copied().unwrap_or(NO_SLOT)
     }
 
     pub fn bind(&mut self, peer: Peer, slot: Slot) {

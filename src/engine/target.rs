@@ -15,14 +15,26 @@ use crate::{
     completion::{Completion, Events, Kind},
     error::{ErrorKind, Result},
     frame::{Header, MIN_BODY},
+    hint::rarely,
     limits::{MAX_ATOMIC_BYTES, MAX_MESSAGE, MAX_PENDING},
     operation::{Access, Flags, Key, Options, Peer},
-    provider::contract::Slot,
+    provider::{
+        Link,
+        contract::{Slot, WayBack},
+    },
 };
+
+/// What a request is answered with.
+enum Answer<'a> {
+    Done(Option<ErrorKind>),
+    /// They may lie in a region, so they are copied before anything else happens.
+    Bytes(&'a [u8]),
+    Later,
+}
 
 impl State {
     /// Checks a request against its region. Returns where it starts, and the region's rights.
-    #[inline]
+    #[inline(always)]
     fn visit(
         &mut self,
         slot: Slot,
@@ -39,21 +51,42 @@ impl State {
         Some((place, start, access))
     }
 
-    #[inline]
-    fn end(&mut self, slot: Slot, header: &Header, error: Option<ErrorKind>) -> Checked {
-        self.answer(slot, &wire::done(header.id, error), &[]);
+    /// Serves a request that came whole, and answers it.
+    #[inline(never)]
+    pub fn on_request(
+        &mut self,
+        from: (Slot, Link, &mut impl WayBack),
+        header: &Header,
+        body: &[u8],
+    ) -> Checked {
+        let (slot, link, mut old) = (from.0, from.1, std::mem::take(&mut self.scratch));
+        let answer = match header.kind {
+            wire::PUT => Ok(self.on_put(slot, header, body)),
+            wire::GET => self.on_get(slot, header, body),
+            _ => self.on_atomic(slot, header, body, &mut old),
+        };
+        let frame = match answer? {
+            Answer::Done(error) => Some((wire::done(header.id, error), &[][..])),
+            Answer::Bytes(bytes) => Some((wire::header(wire::REPLY, header.id, 0, 0), bytes)),
+            Answer::Later => None,
+        };
+        if let Some((header, body)) = frame {
+            self.answer_soon(from, header, body);
+        }
+        self.scratch = old;
+        self.count_received(link, 1);
         Ok(())
     }
 
-    #[inline]
-    pub fn on_put(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+    #[inline(always)]
+    fn on_put(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Answer<'static> {
         let Some((_, to, _)) = self.visit(slot, header, body.len(), Access::WRITE) else {
-            return self.end(slot, header, Some(ErrorKind::Access));
+            return Answer::Done(Some(ErrorKind::Access));
         };
         // SAFETY: the range lies in an open region.
         unsafe { copy(body.as_ptr(), to, body.len()) };
         self.reports.count(Events::REMOTE_WRITE, body.len());
-        self.end(slot, header, None)
+        Answer::Done(None)
     }
 
     pub fn on_put_start(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
@@ -81,20 +114,19 @@ impl State {
         self.reports.report(Completion { data, offset: place.offset, ..entry }, flags);
     }
 
-    #[inline]
-    pub fn on_get(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+    #[inline(always)]
+    fn on_get<'a>(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked<Answer<'a>> {
         let len = wire::split::<u64>(body)?.0 as usize;
         let Some((place, from, _)) = self.visit(slot, header, len, Access::READ) else {
-            return self.end(slot, header, Some(ErrorKind::Access));
+            return Ok(Answer::Done(Some(ErrorKind::Access)));
         };
         let session = &self.contacts[slot].session;
         // A copy in the lane is quickest, but must not pile up for a peer that is not reading.
         if len == 0 || (len <= MIN_BODY && session.outlet.backlog() < 16 * MIN_BODY) {
             // SAFETY: the range lies in an open region; the slice serves one copy.
             let bytes = if len == 0 { &[] } else { unsafe { slice::from_raw_parts(from, len) } };
-            self.answer(slot, &wire::header(wire::REPLY, header.id, 0, 0), bytes);
             self.reports.count(Events::REMOTE_READ, len);
-            return Ok(());
+            return Ok(Answer::Bytes(bytes));
         }
         require(session.bulk.len() < 2 * MAX_PENDING, "too many gets")?;
         let role = Role::Reply { id: header.id, place };
@@ -102,11 +134,17 @@ impl State {
         let id = self.outbound.insert(Outbound { granted: len, confirmed: false, ..reply });
         self.contacts[slot].session.bulk.push_back(id as u32);
         self.list(slot);
-        Ok(())
+        Ok(Answer::Later)
     }
 
-    #[inline]
-    pub fn on_atomic(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+    #[inline(always)]
+    fn on_atomic<'a>(
+        &mut self,
+        slot: Slot,
+        header: &Header,
+        body: &[u8],
+        old: &'a mut Vec<u8>,
+    ) -> Checked<Answer<'a>> {
         const MALFORMED: &str = "a malformed atomic operation";
         let op = Op::from_code(header.detail[0]).ok_or(Violation(MALFORMED))?;
         let ty = Type::from_code(header.detail[1]).ok_or(Violation(MALFORMED))?;
@@ -120,14 +158,17 @@ impl State {
         require(sound, MALFORMED)?;
         let fetches = header.flags & wire::FETCH != 0;
         let Some((_, at, access)) = self.visit(slot, header, len, rights(op, fetches)) else {
-            return self.end(slot, header, Some(ErrorKind::Access));
+            return Ok(Answer::Done(Some(ErrorKind::Access)));
         };
-        if !at.addr().is_multiple_of(ty.align()) {
-            return self.end(slot, header, Some(ErrorKind::Invalid));
+        if at.addr() & (ty.align() - 1) != 0 {
+            return Ok(Answer::Done(Some(ErrorKind::Invalid)));
         }
 
-        let mut old = std::mem::take(&mut self.scratch);
-        old.resize(len, 0);
+        if old.len() < len {
+            rarely();
+            old.resize(len, 0);
+        }
+        let old = &mut old[..len];
         let apply =
             if access.contains(Access::CPU_ATOMICS) { atomic::apply_shared } else { atomic::apply };
         // SAFETY: the range lies in an open region and is aligned, and the lengths were checked.
@@ -142,14 +183,8 @@ impl State {
                 fetches.then_some(&mut old[..]),
             )
         };
-        if fetches {
-            self.answer(slot, &wire::header(wire::REPLY, header.id, 0, 0), &old);
-        } else {
-            self.end(slot, header, None)?;
-        }
-        self.scratch = old;
         self.reports.count(if fetches { Events::REMOTE_READ } else { Events::REMOTE_WRITE }, len);
-        Ok(())
+        Ok(if fetches { Answer::Bytes(old) } else { Answer::Done(None) })
     }
 }
 

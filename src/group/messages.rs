@@ -9,7 +9,7 @@ use super::{
     slices::{count, destination, source},
 };
 use crate::{
-    Completion, Filter, Level, Result, Tag,
+    Completion, Filter, Flags, Level, Options, Result, Tag,
     dispatch::{Awaited, Recv, Send},
 };
 
@@ -54,6 +54,11 @@ impl Group {
     /// ```
     #[inline]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
+        if self.try_send(to, tag, data) { Ok(()) } else { self.send_and_wait(to, tag, data) }
+    }
+
+    #[cold]
+    fn send_and_wait<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
         // SAFETY: `data` is borrowed until the send has ended.
         unsafe { self.dispatcher.run(self.sending(to, tag, data)?) }
     }
@@ -76,6 +81,20 @@ impl Group {
         &self,
         from: impl Select<usize>,
         tag: impl Select<u64>,
+        buffer: &mut [T],
+    ) -> Result<Status> {
+        let (from, tag) = (from.wanted(), tag.wanted());
+        match self.try_take(from, tag, buffer, Flags::AWAITED) {
+            Some(entry) => Status::of::<T>(&entry),
+            None => self.recv_and_wait(from, tag, buffer),
+        }
+    }
+
+    #[cold]
+    fn recv_and_wait<T: Pod>(
+        &self,
+        from: Option<usize>,
+        tag: Option<u64>,
         buffer: &mut [T],
     ) -> Result<Status> {
         let recv = Awaited(Recv(self.filter(from, tag)?, destination(buffer)));
@@ -156,6 +175,35 @@ impl Group {
     fn peek<T>(&self, filter: Filter) -> Result<Option<Status>> {
         let found = self.dispatcher.endpoint().peek(filter)?;
         found.map(|message| Status::new::<T>(message.tag, message.len, message.data)).transpose()
+    }
+
+    /// Whether the message has gone the quickest way, for which nothing needs to be set up.
+    #[inline(always)]
+    pub(super) fn try_send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> bool {
+        if to >= self.members.len() {
+            return false;
+        }
+        let Ok(Send { peer, group, tag, buffer, data, .. }) = self.sending(to, tag, data) else {
+            return false;
+        };
+        // SAFETY: the buffer is borrowed for the call.
+        unsafe { self.dispatcher.endpoint().try_send(peer, group, tag, buffer, data) }
+    }
+
+    /// The same for a receive.
+    #[inline(always)]
+    pub(super) fn try_take<T: Pod>(
+        &self,
+        from: Option<usize>,
+        tag: Option<u64>,
+        buffer: &mut [T],
+        flags: Flags,
+    ) -> Option<Completion> {
+        self.members.get(from?)?;
+        let (filter, options) =
+            (self.filter(from, tag).ok()?, Options::new(0).flags(Flags::IMMEDIATE | flags));
+        // SAFETY: the buffer is borrowed for the call.
+        unsafe { self.dispatcher.endpoint().try_take(filter, destination(buffer), options) }
     }
 
     /// The sender's rank travels as completion data, so that receivers need no table to find it.

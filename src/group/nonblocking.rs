@@ -7,7 +7,9 @@ use super::{
     growing::Growing,
     slices::{destination, filled},
 };
-use crate::{Buffer, Failed, Payload, Request, Result, Scope, Transfer, dispatch::Recv};
+use crate::{
+    Buffer, Completion, Failed, Flags, Payload, Request, Result, Scope, Transfer, dispatch::Recv,
+};
 
 impl Group {
     /// Runs `body`, which may start operations on borrowed buffers, and waits for all of them.
@@ -88,6 +90,14 @@ impl Group {
     /// [`send`](Self::send) as a future, which gives `data` back.
     #[inline(always)]
     pub fn send_async<B: Payload>(&self, to: usize, tag: u64, data: B) -> Transfer<B> {
+        if self.try_send(to, tag, data.elements()) {
+            return Transfer::ready(data);
+        }
+        self.post_send(to, tag, data)
+    }
+
+    #[cold]
+    fn post_send<B: Payload>(&self, to: usize, tag: u64, data: B) -> Transfer<B> {
         let send = self.sending(to, tag, data.elements());
         // SAFETY: a payload's elements stay in place.
         unsafe { Transfer::start(&self.dispatcher, send, data, |_, data| Ok(data)) }
@@ -101,13 +111,23 @@ impl Group {
         tag: impl Select<u64>,
         mut buffer: Vec<T>,
     ) -> Transfer<Vec<T>, (Status, Vec<T>)> {
+        let (from, tag) = (from.wanted(), tag.wanted());
+        match self.try_take(from, tag, &mut buffer, Flags::empty()) {
+            Some(entry) => Transfer::ended(&entry, buffer, received),
+            None => self.post_recv(from, tag, buffer),
+        }
+    }
+
+    #[cold]
+    fn post_recv<T: Pod + Send>(
+        &self,
+        from: Option<usize>,
+        tag: Option<u64>,
+        mut buffer: Vec<T>,
+    ) -> Transfer<Vec<T>, (Status, Vec<T>)> {
         let recv = self.filter(from, tag).map(|filter| Recv(filter, destination(&mut buffer)));
-        let finish = |completion: &_, buffer| match Status::of::<T>(completion) {
-            Ok(status) => Ok((status, buffer)),
-            Err(error) => Err(Failed { error, buffer }),
-        };
         // SAFETY: a vector's elements stay in place.
-        unsafe { Transfer::start(&self.dispatcher, recv, buffer, finish) }
+        unsafe { Transfer::start(&self.dispatcher, recv, buffer, received) }
     }
 
     /// [`recv_vec`](Self::recv_vec) as a future, which behaves as a [`Transfer`] does.
@@ -122,6 +142,14 @@ impl Group {
             let (completion, elements) = incoming.await??;
             Ok((Status::of::<T>(&completion)?, elements))
         })
+    }
+}
+
+#[inline(always)]
+fn received<T>(entry: &Completion, buffer: Vec<T>) -> Result<(Status, Vec<T>), Failed<Vec<T>>> {
+    match Status::of::<T>(entry) {
+        Ok(status) => Ok((status, buffer)),
+        Err(error) => Err(Failed { error, buffer }),
     }
 }
 

@@ -71,7 +71,7 @@ impl Index {
     }
 
     /// The earliest entry with `key`.
-    #[inline]
+    #[inline(always)]
     pub fn first(&self, links: &[Link], key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
         let mut head = self.buckets[self.bucket(key.hash())];
         while let Some(link) = links.get(head as usize) {

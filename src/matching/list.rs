@@ -59,7 +59,7 @@ impl<K: Copy + Default, V> List<K, V> {
     }
 
     #[inline(always)]
-    pub fn has_spare(&self) -> bool {
+    fn has_spare(&self) -> bool {
         (self.vacant as usize) < self.nodes.len()
     }
 

@@ -6,6 +6,7 @@ use super::{
     key::Class,
     list::List,
 };
+use crate::hint::rarely;
 
 /// Posted receives. An index stays valid until its entry is removed, and is then reused.
 pub(crate) struct Posted<R> {
@@ -27,18 +28,23 @@ impl<R> Posted<R> {
         self.list.push(pattern, receive)
     }
 
-    /// Whether a push needs no more memory.
-    #[inline]
-    pub(crate) fn has_spare(&self) -> bool {
-        self.list.has_spare()
-    }
-
     /// The earliest posted receive that takes `envelope`.
     #[inline(always)]
     pub(crate) fn find(&mut self, envelope: &Envelope) -> Option<u32> {
         let (first, pattern) = self.list.first()?;
         let Envelope { source, group, tag } = *envelope;
-        if pattern.matches(envelope) { Some(first) } else { self.search(source, group, tag) }
+        if pattern.matches(envelope) {
+            return Some(first);
+        }
+        // One receive waits while others' messages arrive, as a blocking one often does.
+        if self.len() == 1 {
+            return None;
+        }
+        if self.classes.in_use == 1 && self.indexed_below == self.list.next_sequence() {
+            return self.first_in(&self.classes.indexes[0], envelope);
+        }
+        rarely();
+        self.search(source, group, tag)
     }
 
     /// Panics if `index` is vacant.
@@ -72,6 +78,12 @@ impl<R> Posted<R> {
         self.list.iter()
     }
 
+    #[inline(always)]
+    fn first_in(&self, index: &Index, envelope: &Envelope) -> Option<u32> {
+        let key_of = |entry| self.list.node(entry).key.key();
+        index.first(&self.classes.links, index.class.key(envelope), key_of)
+    }
+
     /// Takes the fields apart, so that the caller's envelope can stay in registers.
     #[inline(never)]
     fn search(&mut self, source: u32, group: u32, tag: u64) -> Option<u32> {
@@ -85,9 +97,7 @@ impl<R> Posted<R> {
         let list = &self.list;
         let mut earliest = (u64::MAX, None);
         for index in &self.classes.indexes[..self.classes.in_use] {
-            let key = index.class.key(&envelope);
-            let key_of = |entry| list.node(entry).key.key();
-            if let Some(head) = index.first(&self.classes.links, key, key_of) {
+            if let Some(head) = self.first_in(index, &envelope) {
                 let sequence = list.node(head).sequence;
                 if sequence < earliest.0 {
                     earliest = (sequence, Some(head));
@@ -137,7 +147,7 @@ impl Classes {
         position
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn remove(&mut self, class: Class, entry: u32) {
         let position = self.position(class).expect("an indexed receive's class is in use");
         let index = &mut self.indexes[position];

@@ -61,7 +61,7 @@ impl Pair {
             Step::Cancel(n) if !self.posted.is_empty() => {
                 self.remove_receive(n % self.receives.len());
             }
-            Step::Drop(n) if !self.unexpected.is_empty() => {
+            Step::Drop(n) if self.unexpected.len() > 0 => {
                 self.remove_message(n % self.messages.len());
             }
             Step::Cancel(_) | Step::Drop(_) => {}

@@ -6,6 +6,7 @@ use super::{
     key::{Class, Key},
     list::List,
 };
+use crate::hint::rarely;
 
 /// The most wildcard classes that keep an index: all that the MPI format has, twice over.
 pub(super) const MAX_VIEWS: usize = 16;
@@ -44,10 +45,17 @@ impl<M> Unexpected<M> {
     pub(crate) fn find(&mut self, pattern: &Pattern) -> Option<u32> {
         let (first, envelope) = self.list.first()?;
         if pattern.matches(envelope) {
-            Some(first)
-        } else {
-            self.search(pattern.class(), pattern.key())
+            return Some(first);
         }
+        // Receives tend to come in runs of one class, with no arrival between them.
+        if let Some(view) = self.views.first()
+            && view.indexed_below == self.list.next_sequence()
+            && view.index.class == pattern.class()
+        {
+            return view.first(&self.list, pattern.key());
+        }
+        rarely();
+        self.search(pattern.class(), pattern.key())
     }
 
     /// Panics if `index` is vacant.
@@ -55,7 +63,13 @@ impl<M> Unexpected<M> {
     pub(crate) fn remove(&mut self, index: u32) -> (Envelope, M) {
         let sequence = self.list.node(index).sequence;
         if sequence < self.indexed_below {
-            remove_from_views(&mut self.views, index, sequence);
+            match &mut self.views[..] {
+                [only] => only.remove(index, sequence),
+                all => {
+                    rarely();
+                    remove_from_views(all, index, sequence);
+                }
+            }
         }
         self.list.remove(index)
     }
@@ -77,11 +91,6 @@ impl<M> Unexpected<M> {
         self.list.len()
     }
 
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     /// The messages, in order of arrival.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Envelope, &M)> {
         self.list.iter()
@@ -100,11 +109,23 @@ impl<M> Unexpected<M> {
             view.catch_up(list);
             self.indexed_below = view.indexed_below;
         }
-        view.index.first(&view.links, key, |entry| class.key(&list.node(entry).key))
+        view.first(list, key)
     }
 }
 
 impl View {
+    #[inline(always)]
+    fn remove(&mut self, entry: u32, sequence: u64) {
+        if sequence < self.indexed_below {
+            self.index.remove(&mut self.links, entry);
+        }
+    }
+
+    #[inline(always)]
+    fn first<M>(&self, list: &List<Envelope, M>, key: Key) -> Option<u32> {
+        self.index.first(&self.links, key, |entry| self.index.class.key(&list.node(entry).key))
+    }
+
     #[inline(never)]
     fn catch_up<M>(&mut self, list: &List<Envelope, M>) {
         let class = self.index.class;
@@ -132,7 +153,5 @@ fn add_view(views: &mut Vec<View>, class: Class) -> usize {
 
 #[inline(never)]
 fn remove_from_views(views: &mut [View], entry: u32, sequence: u64) {
-    for view in views.iter_mut().filter(|view| sequence < view.indexed_below) {
-        view.index.remove(&mut view.links, entry);
-    }
+    views.iter_mut().for_each(|view| view.remove(entry, sequence));
 }

@@ -68,8 +68,32 @@ pub(crate) struct Registration {
     pub _pin: Box<dyn Pinned>,
 }
 
-/// The engine, as a provider sees it during [`Transport::poll`]. Nothing here calls back into the
-/// provider: replies and closes wait until the poll returns.
+/// A link whose frames lie in memory, where they can stay until they are wanted.
+pub(crate) trait Ring {
+    /// The header of the next frame, if there is one and it is short.
+    fn next_header(&self) -> Option<Header>;
+
+    /// Offers the next frame to `take`, if its body is at most [`SHORT`](crate::buffer::SHORT). It
+    /// stays in the ring unless `take` returns something.
+    fn offer_short<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R>;
+}
+
+/// The link that a frame came on, for an answer that need not wait for the end of the poll.
+pub(crate) trait WayBack {
+    /// As [`Transport::send`], but it may refuse for any reason.
+    fn send(&mut self, header: Header, body: &[u8]) -> bool;
+}
+
+/// No way back.
+impl WayBack for () {
+    #[inline(always)]
+    fn send(&mut self, _header: Header, _body: &[u8]) -> bool {
+        false
+    }
+}
+
+/// The engine, as a provider sees it during [`Transport::poll`]. It calls the provider only
+/// through what it is handed: other replies, and closes, wait until the poll returns.
 pub(crate) trait Sink {
     /// A link to the admitted endpoint at `address` is ready. `dialed` is the slot given to
     /// [`Transport::dial`], if this side dialed. Returns the slot for the link's events.
@@ -81,6 +105,24 @@ pub(crate) trait Sink {
 
     /// A whole frame.
     fn frame(&mut self, link: LinkIndex, slot: Slot, header: &Header, body: &[u8]);
+
+    /// The same, from a provider that can send in the middle of its poll.
+    fn frame_with_way_back(
+        &mut self,
+        link: LinkIndex,
+        slot: Slot,
+        header: &Header,
+        body: &[u8],
+        _back: &mut impl WayBack,
+    ) {
+        self.frame(link, slot, header, body);
+    }
+
+    /// Takes frames from the front of a ring, which is quicker than being given each. Returns
+    /// whether it took any.
+    fn skim(&mut self, _link: LinkIndex, _slot: Slot, _ring: &mut impl Ring) -> bool {
+        false
+    }
 
     /// Where the `len`-byte body of a frame may be written directly, in place of a call to
     /// `frame`. The answer holds only until the next call on this sink or the end of this poll: ask
@@ -102,7 +144,7 @@ pub(crate) trait Sink {
     #[cfg_attr(not(all(feature = "verbs", target_os = "linux")), allow(dead_code))]
     fn transferred(&mut self, _link: LinkIndex, _token: u32) {}
 
-    /// Whether the last frame took the last posted receive. A provider that can leave further
+    /// Whether the last frame ended the last thing that was waited for. A provider that can leave further
     /// frames where they are, at no cost, should move on to its next link.
     fn sated(&mut self) -> bool;
 

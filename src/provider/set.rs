@@ -33,6 +33,7 @@ use crate::{
 
 /// Routing has a bit for each.
 const MAX_ROUTES: usize = 16;
+const ROUNDS_PER_UNUSED: u32 = 8;
 
 // Boxing would cost a load on every call, and an endpoint has only a few.
 #[allow(clippy::large_enum_variant)]
@@ -205,11 +206,20 @@ pub(crate) struct Providers {
     names: Vec<&'static str>,
     /// Whether a provider has come to hold work that needs further polls.
     pub stirred: bool,
+    /// A bit for each provider that has ever dialed, or had anything happen.
+    used: u32,
+    rounds: u32,
 }
 
 impl Providers {
     pub fn new(open: Vec<Provider>) -> Self {
-        Self { names: open.iter().map(Provider::name).collect(), open, stirred: false }
+        Self {
+            names: open.iter().map(Provider::name).collect(),
+            open,
+            stirred: false,
+            used: 0,
+            rounds: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -224,9 +234,24 @@ impl Providers {
         self.names[usize::from(provider)]
     }
 
+    /// Calls `poll` for each provider that is due, and returns whether anything happened to any.
+    /// Those that have never been used are due only now and then, unless `thorough`.
     #[inline(always)]
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (u8, &mut Provider)> {
-        self.open.iter_mut().enumerate().map(|(index, provider)| (index as u8, provider))
+    pub fn poll(
+        &mut self,
+        thorough: bool,
+        mut poll: impl FnMut(u8, &mut Provider) -> bool,
+    ) -> bool {
+        self.rounds = self.rounds.wrapping_add(1);
+        let all = thorough || self.rounds.is_multiple_of(ROUNDS_PER_UNUSED);
+        let (mut due, mut happened) = (if all { u32::MAX } else { self.used }, false);
+        while let Some(provider) = self.open.get_mut(due.trailing_zeros() as usize) {
+            if poll(due.trailing_zeros() as u8, provider) {
+                (self.used, happened) = (self.used | 1 << due.trailing_zeros(), true);
+            }
+            due &= due - 1;
+        }
+        happened
     }
 
     #[inline(always)]
@@ -260,11 +285,12 @@ impl Providers {
 
     pub fn dial(&mut self, to: &Address, mut route: usize, slot: Slot) -> Link {
         self.stirred = true;
-        for (index, provider) in self.iter_mut() {
-            match route.checked_sub(provider.routes(to)) {
-                Some(later) => route = later,
-                None => return Link::new(index, dispatch!(provider, p => p.dial(to, route, slot))),
-            }
+        for (provider, index) in self.open.iter_mut().zip(0..) {
+            let Some(later) = route.checked_sub(provider.routes(to)) else {
+                self.used |= 1 << index;
+                return Link::new(index, dispatch!(provider, p => p.dial(to, route, slot)));
+            };
+            route = later;
         }
         unreachable!("the route is below `routes`")
     }
@@ -297,15 +323,15 @@ impl Providers {
     /// where it is unless `take` returns something.
     #[inline(always)]
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub fn offer_locally<R>(
+    pub fn offer_locally<const LONGEST: usize, R>(
         &mut self,
         link: Link,
-        linger: bool,
+        lingers: impl FnOnce() -> bool,
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
         match self.open.get_mut(usize::from(link.provider())) {
             #[cfg(target_os = "linux")]
-            Some(Provider::Shm(shm)) => shm.offer(link.index(), linger, take),
+            Some(Provider::Shm(shm)) => shm.offer::<LONGEST, R>(link.index(), lingers, take),
             _ => None,
         }
     }

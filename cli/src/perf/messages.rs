@@ -12,8 +12,13 @@ use super::{Case, IDLE, Mode, Work};
 const DATA: u64 = 0;
 pub const CONTROL: u64 = 1;
 
+/// Whole words where they fit, as a program's numbers are.
 pub fn stamp(buffer: &mut [u8], number: u64) {
-    if let Some(last) = buffer.len().checked_sub(1) {
+    let word = [number as u8; 8];
+    if let Some(last) = buffer.len().checked_sub(word.len()) {
+        buffer[..word.len()].copy_from_slice(&word);
+        buffer[last..].copy_from_slice(&word);
+    } else if let Some(last) = buffer.len().checked_sub(1) {
         (buffer[0], buffer[last]) = (number as u8, number as u8);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         board::{INLINE, LINE, Others},
         plan::{ONE_MEETING, Setting, Step},
     },
-    prefetch::prefetch_to_write,
+    hint::prefetch_to_write,
 };
 
 impl Run {

@@ -6,8 +6,6 @@
 
 use std::time::Instant;
 
-pub use crate::prefetch::{prefetch, prefetch_to_write};
-
 /// A shorter copy is not worth the fence that streaming needs, and too short to time.
 const LONG: usize = 8 << 10;
 /// Of this many long copies, one is timed the current way and one the other.
@@ -37,6 +35,21 @@ impl Copier {
         }
     }
 
+    /// Whether `len` bytes that have to be packed are best packed in place, and not copied there.
+    /// Now and then it says no, so that the timings stay fresh.
+    #[inline]
+    pub fn skips(&mut self, len: usize) -> bool {
+        let timed = self.copies.wrapping_add(1) % PERIOD <= 1;
+        let [ordinary, streaming] = self.least_costs();
+        let skips = len < LONG || (!timed && ordinary <= streaming);
+        self.copies = self.copies.wrapping_add(u32::from(skips && len >= LONG));
+        skips
+    }
+
+    fn least_costs(&self) -> [u64; 2] {
+        self.costs.map(|[a, b]| u64::from(a.min(b)))
+    }
+
     #[cold]
     fn time(&mut self, streams: bool, from: &[u8], to: &mut [u8]) {
         let start = Instant::now();
@@ -45,7 +58,7 @@ impl Copier {
             (start.elapsed().as_nanos() * 1000 / from.len() as u128).try_into().unwrap_or(u32::MAX);
         let latest = &mut self.costs[usize::from(streams)];
         *latest = [cost, latest[0]];
-        let [ordinary, streaming] = self.costs.map(|[a, b]| u64::from(a.min(b)));
+        let [ordinary, streaming] = self.least_costs();
         // Streaming sends the reader to main memory, so it has to win clearly here.
         self.streams = streaming > 0 && 3 * streaming < 2 * ordinary;
     }

@@ -14,6 +14,7 @@ use super::{
     sync::{AtomicBool, UnsafeCell},
 };
 use crate::{
+    buffer::SHORT,
     error::Result,
     frame::{Header, MIN_BODY},
     memory::{self, MemoryFile},
@@ -21,7 +22,7 @@ use crate::{
 
 pub const CELLS: usize = 128;
 /// A body up to this long lies in its cell.
-pub const INLINE: usize = 32;
+pub const INLINE: usize = SHORT;
 /// The rest of a pair's 16 KiB.
 pub const AREA: usize = (16 << 10) - CELLS * 64 - 256;
 pub const LANES: usize = 8;

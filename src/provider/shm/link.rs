@@ -1,31 +1,34 @@
 //! One link that is up: a ring each way.
 
-use std::slice;
+use std::{hint::black_box, mem::offset_of, slice};
 
 use super::{
     arena::Arena,
-    copier::{Copier, prefetch, prefetch_to_write},
+    copier::Copier,
     courier::Mailbox,
-    layout::{AREA, Contents, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
+    layout::{AREA, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
+    sender::Sender,
     sync::Ordering,
 };
 use crate::{
-    barrier,
     frame::Header,
-    provider::contract::{LinkIndex, Sink, Slot},
+    hint::{prefetch, prefetch_to_write},
+    provider::contract::{LinkIndex, Ring, Sink, Slot},
 };
 
 /// Frames taken from one ring in one poll.
 const BATCH: u32 = 64;
 
-// How many cells ahead each side starts to fetch, so that a burst's cache misses overlap. The
-// writer fetches twice, since the reader's processor takes back lines close to where it reads.
-const WRITE_FAR: u32 = 24;
-const WRITE_NEAR: u32 = 3;
-const READ_AHEAD: u32 = 4;
+/// How many cells ahead the reader starts to fetch, so that a burst's cache misses overlap.
+const READ_AHEAD: u32 = 8;
 /// About a microsecond of looks at a cell.
 const LINGER: u32 = 4096;
+/// Frames that come in a run this long, with none going back, are taken for a stream.
+const DENSE_RUN: u32 = 4;
+const FRAMES_PER_TRIAL: u32 = 64;
+/// Idle steps, of a cycle or two each.
+const HEAD_START: u32 = 1024;
 
 pub struct Lane {
     pub index: usize,
@@ -50,10 +53,14 @@ pub struct Link {
     /// The reader's position when last reviewed.
     pub reviewed: u32,
     pub refused: bool,
-    /// The peer sleeps until there is room, and now there is.
+    /// The peer sleeps, and there is now a frame or room for it.
     pub wake_due: bool,
     /// The last look at the ring found a frame.
     pub behind: bool,
+    /// The ring was full, and stayed so for a while.
+    pub stuck: bool,
+    /// The reader's and the writer's positions when the ring last ran empty.
+    pub caught_up_at: (u32, u32),
     pub mailbox: Mailbox,
 }
 
@@ -83,48 +90,10 @@ impl Link {
         }
     }
 
-    /// Publishes a frame, whose body `fill` puts in the cell or points to. Returns whether the
-    /// reader has to be woken.
-    ///
-    /// # Safety
-    /// The ring has room.
     #[inline(always)]
-    pub unsafe fn publish(
-        &mut self,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(&mut Contents),
-    ) -> bool {
-        let tx = &*self.tx;
-        // SAFETY: the caller's promise, and the ring hands over a whole cell.
-        unsafe {
-            self.writer.push(
-                &tx.ring,
-                #[inline(always)]
-                |frame| {
-                    fill(&mut (*frame).body);
-                    (*frame).header = header;
-                    (*frame).len = len as u32;
-                },
-            );
-        }
-        let (next, free) = (self.writer.position(), self.writer.free(&tx.ring));
-        prefetch_to_write(tx.ring.line(next.wrapping_add(if free > WRITE_NEAR {
-            WRITE_NEAR
-        } else {
-            0
-        })));
-        if free > WRITE_FAR {
-            prefetch_to_write(tx.ring.line(next.wrapping_add(WRITE_FAR)));
-            if free == WRITE_FAR + 12 {
-                prefetch(tx.ring.consumed_line());
-            }
-        } else if free == WRITE_FAR {
-            self.writer.refresh(&tx.ring);
-        }
-        // Pairs with the heavy fence of a reader that stops watching.
-        barrier::light();
-        !tx.signals.0.watched.load(Ordering::Relaxed) && self.peer.doorbell.ring(self.bell)
+    pub fn sender(&mut self) -> Sender<'_> {
+        let Self { tx, writer, peer, bell, wake_due, .. } = self;
+        Sender { tx, writer, peer, bell: *bell, wake_due }
     }
 
     #[inline(always)]
@@ -132,44 +101,75 @@ impl Link {
         self.reader.is_ready(&self.rx.ring)
     }
 
-    /// Waits a moment for a frame.
+    /// The ring is empty. Returns whether a frame has come, after a moment's wait if `waits`.
     #[inline(always)]
-    pub fn linger(&mut self) {
-        if !self.is_ready() {
-            self.behind = false;
-            (0..LINGER).any(|_| self.is_ready());
+    pub fn linger(&mut self, waits: bool) -> bool {
+        if std::mem::take(&mut self.behind) && waits {
+            self.give_a_head_start();
+        }
+        waits && (0..LINGER).any(|_| self.is_ready())
+    }
+
+    /// The ring is empty. A reader on the heels of a one-way stream takes each line from the writer
+    /// just before it is written, which makes both several times slower. So it holds back after a
+    /// run of frames, and now and then to see whether there would be runs.
+    #[inline(never)]
+    fn give_a_head_start(&mut self) {
+        let now = (self.reader.position(), self.writer.position());
+        let (read, written) = std::mem::replace(&mut self.caught_up_at, now);
+        let dense = now.0.wrapping_sub(read) >= DENSE_RUN || now.0.is_multiple_of(FRAMES_PER_TRIAL);
+        if dense && written == now.1 {
+            (0..HEAD_START).for_each(|step| _ = black_box(step));
         }
     }
 
-    /// Offers the next frame, if there is a sound one, to `take`. It stays in the ring unless `take`
-    /// returns something.
+    /// The ring is full. Returns whether the reader has made room within a moment, which is far
+    /// cheaper than queuing. Once it has not, there is no more waiting until it has.
+    #[cold]
+    pub fn await_room(&mut self) -> bool {
+        let looks = if self.stuck { 1 } else { LINGER };
+        self.stuck = !(0..looks).any(|_| self.writer.refresh(&self.tx.ring));
+        self.reclaim();
+        !self.stuck
+    }
+
+    /// Offers the next frame, if there is a sound one of up to `LONGEST` bytes, to `take`. It stays
+    /// in the ring unless `take` returns something.
     #[inline(always)]
-    pub fn offer<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R> {
-        let (rx, peer) = (&*self.rx, &*self.peer);
-        if !self.is_ready() {
+    pub fn offer<const LONGEST: usize, R>(
+        &mut self,
+        take: impl FnOnce(&Header, &[u8], &mut Sender<'_>) -> Option<R>,
+    ) -> Option<R> {
+        // A copy can stay in a register across the ring's atomic loads.
+        let (rx, peer, mut reader) = (&*self.rx, &*self.peer, self.reader);
+        if !reader.is_ready(&rx.ring) {
             self.behind = false;
             return None;
         }
-        if std::mem::replace(&mut self.behind, true) {
-            prefetch(rx.ring.line(self.reader.position().wrapping_add(READ_AHEAD)));
+        if self.behind {
+            prefetch(rx.ring.line(reader.position().wrapping_add(READ_AHEAD)));
         } else {
             // A lone frame's successors are not written yet, but it is likely to be answered, and
             // the answer's cell can be on its way here meanwhile.
             prefetch_to_write(self.tx.ring.line(self.writer.position()));
         }
+        let (writer, wake_due) = (&mut self.writer, &mut self.wake_due);
+        let mut back = Sender { tx: &self.tx, writer, peer, bell: self.bell, wake_due };
         // SAFETY: the ring is ready, and only this link reads it. The cell, and the body that it
         // names, are ours until the reader advances. The cell's layout aligns the header.
         let (taken, len) = unsafe {
-            self.reader.read(
+            reader.read(
                 &rx.ring,
                 #[inline(always)]
                 |frame| {
-                    let (header, body) = (&raw const (*frame).header, body_of(frame, rx, peer)?);
-                    Some((take(&*header, body)?, body.len()))
+                    let body = body_of(frame, LONGEST, rx, peer)?;
+                    Some((take(&*header_of(frame), body, &mut back)?, body.len()))
                 },
             )
         }?;
-        if self.reader.advance(&rx.ring, len > INLINE) {
+        let returned = reader.advance(&rx.ring, len > INLINE);
+        (self.reader, self.behind) = (reader, true);
+        if returned {
             let waits = &rx.signals.0.writer_waits;
             self.wake_due |= waits.load(Ordering::Relaxed) && waits.swap(false, Ordering::Relaxed);
         }
@@ -177,14 +177,23 @@ impl Link {
     }
 
     /// Delivers a batch of frames from a ring that is ready. Returns false if the first is corrupt.
-    #[inline(never)]
+    #[inline(always)]
     pub fn drain(&mut self, index: LinkIndex, sink: &mut impl Sink, lazily: bool) -> bool {
+        let skimmed = sink.skim(index, self.slot, self);
+        if skimmed && lazily {
+            return true;
+        }
+        self.deliver_each(index, sink, lazily) || skimmed
+    }
+
+    #[inline(never)]
+    fn deliver_each(&mut self, index: LinkIndex, sink: &mut impl Sink, lazily: bool) -> bool {
         let slot = self.slot;
         for delivered in 0..BATCH {
-            let sated = self.offer(
+            let sated = self.offer::<LANE, _>(
                 #[inline(always)]
-                |header, body| {
-                    sink.frame(index, slot, header, body);
+                |header, body, back| {
+                    sink.frame_with_way_back(index, slot, header, body, back);
                     Some(sink.sated())
                 },
             );
@@ -194,6 +203,30 @@ impl Link {
         }
         true
     }
+}
+
+impl Ring for Link {
+    #[inline(always)]
+    fn next_header(&self) -> Option<Header> {
+        // SAFETY: the ring is ready, and only this link reads it.
+        self.is_ready().then(|| unsafe {
+            let short = |frame: *const Frame| (*frame).len as usize <= INLINE;
+            self.reader.read(&self.rx.ring, |frame| short(frame).then(|| *header_of(frame)))
+        })?
+    }
+
+    #[inline(always)]
+    fn offer_short<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R> {
+        self.offer::<INLINE, _>(
+            #[inline(always)]
+            |header, body, _| take(header, body),
+        )
+    }
+}
+
+#[inline(always)]
+fn header_of(frame: *const Frame) -> *const Header {
+    frame.wrapping_byte_add(offset_of!(Frame, header)).cast()
 }
 
 /// The address of `len` bytes at a cell's `offset`, if they are in bounds.
@@ -209,13 +242,18 @@ pub fn locate(pair: &Pair, home: &Home, offset: usize, len: usize) -> Option<*mu
 /// # Safety
 /// The writer has published `frame` and has not got it back.
 #[inline(always)]
-unsafe fn body_of<'a>(frame: *const Frame, pair: &'a Pair, home: &'a Home) -> Option<&'a [u8]> {
+unsafe fn body_of<'a>(
+    frame: *const Frame,
+    longest: usize,
+    pair: &'a Pair,
+    home: &'a Home,
+) -> Option<&'a [u8]> {
     // SAFETY: the caller's promise, and `locate` checks the bounds.
     unsafe {
         let len = (*frame).len as usize;
         let start = if len <= INLINE {
             (&raw const (*frame).body.inline).cast()
-        } else if len <= LANE {
+        } else if len <= longest.min(LANE) {
             locate(pair, home, (*frame).body.offset as usize, len)?.cast_const()
         } else {
             return None;

@@ -15,6 +15,7 @@ mod layout;
 mod link;
 mod reading;
 mod ring;
+mod sender;
 pub(super) mod setup;
 mod sync;
 mod writing;
@@ -27,7 +28,7 @@ use std::{
 use hashbrown::HashMap;
 
 use self::{
-    layout::{Home, INLINE, LANES, Segment},
+    layout::{Home, LANES, Segment},
     link::Link,
     setup::Opening,
     writing::Loan,
@@ -36,12 +37,7 @@ use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Event, Switchboard},
 };
-use crate::{
-    address::Address,
-    buffer::{Buffer, copy},
-    frame::Header,
-    memory::MemoryFile,
-};
+use crate::{address::Address, buffer::Buffer, frame::Header, hint::rarely, memory::MemoryFile};
 
 const COSTS: Costs = Costs { frame: 16 << 10, eager: 64 << 10 };
 
@@ -81,17 +77,9 @@ impl Shm {
     #[inline(always)]
     pub fn send_bytes(&mut self, index: LinkIndex, header: Header, bytes: &[u8]) -> bool {
         let Some(link) = self.link(index) else { return false };
-        if bytes.len() > INLINE || link.writer.free(&link.tx.ring) == 0 {
+        let Some(asleep) = link.sender().publish_short(header, bytes) else {
+            rarely();
             return self.send_body(index, &{ header }, &Body::of(bytes));
-        }
-        // SAFETY: the ring has room, and the bytes fit in a cell.
-        let asleep = unsafe {
-            link.publish(
-                header,
-                bytes.len(),
-                #[inline(always)]
-                |contents| copy(bytes.as_ptr(), contents.inline.as_mut_ptr(), bytes.len()),
-            )
         };
         if asleep {
             self.wake(index);

@@ -4,6 +4,7 @@ use super::{Shm, sync::Ordering};
 use crate::{
     barrier::Scope,
     frame::Header,
+    hint::rarely,
     provider::contract::{LinkIndex, Sink, Transport},
 };
 
@@ -34,21 +35,26 @@ impl Shm {
         happened
     }
 
-    /// Offers the next frame of a watched link to `take`, outside any poll, perhaps after a
-    /// moment's wait for one.
+    /// Offers the next frame of a watched link to `take`, outside any poll, if its body is at most
+    /// `LONGEST`. It waits a moment for one if `lingers`.
     #[inline(always)]
-    pub fn offer<R>(
+    pub fn offer<const LONGEST: usize, R>(
         &mut self,
         index: LinkIndex,
-        linger: bool,
+        lingers: impl FnOnce() -> bool,
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
         let link = self.link(index).filter(|link| link.watched)?;
-        if linger {
-            link.linger();
+        if !link.is_ready() {
+            rarely();
+            link.linger(lingers()).then_some(())?;
         }
-        let taken = link.offer(take)?;
-        if std::mem::take(&mut link.wake_due) {
+        let taken = link.offer::<LONGEST, _>(
+            #[inline(always)]
+            |header, body, _| take(header, body),
+        )?;
+        if link.wake_due {
+            link.wake_due = false;
             self.wake(index);
         }
         Some(taken)

@@ -93,7 +93,7 @@ impl Writer {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Reader {
     next: u32,
 }

@@ -162,6 +162,8 @@ impl Shm {
             refused: false,
             wake_due: false,
             behind: false,
+            caught_up_at: (0, 0),
+            stuck: false,
             mailbox,
         };
         self.links.resize_with(self.links.len().max(index as usize + 1), || None);

@@ -10,7 +10,6 @@ use rustix::{
 use super::{
     Shm,
     arena::Arena,
-    copier::prefetch_to_write,
     courier,
     layout::{AREA, INLINE, LANE, LANES},
     link::{Lane, Link, locate},
@@ -19,6 +18,7 @@ use super::{
 use crate::{
     buffer::Buffer,
     frame::{Body, Header},
+    hint::prefetch_to_write,
     provider::contract::LinkIndex,
 };
 
@@ -78,8 +78,9 @@ impl Shm {
             let to = unsafe { slice::from_raw_parts_mut(to, body.len()) };
             match body.as_slice() {
                 Some(bytes) => link.copier.copy(bytes, to),
+                None if link.copier.skips(body.len()) => body.copy_to(to),
                 None => {
-                    // A cursor's small stores would each wait for a line of the reader's.
+                    // A cursor's small stores would wait for the reader's lines, which are far off.
                     self.packed.resize(self.packed.len().max(body.len()), 0);
                     body.copy_to(&mut self.packed);
                     link.copier.copy(&self.packed[..body.len()], to);
@@ -88,7 +89,7 @@ impl Shm {
         }
         // SAFETY: the ring has room, and any bytes are valid contents.
         let asleep = unsafe {
-            link.publish(*header, body.len(), |contents| match offset {
+            link.sender().publish(*header, body.len(), |contents| match offset {
                 Some(offset) => contents.offset = offset,
                 None => body.copy_to(&mut contents.inline),
             })
@@ -110,7 +111,7 @@ impl Shm {
     #[inline]
     fn find_room(&mut self, index: LinkIndex, len: usize) -> Option<Option<u32>> {
         let link = self.link(index)?;
-        if link.writer.free(&link.tx.ring) == 0 && !link.refresh() {
+        if link.writer.free(&link.tx.ring) == 0 && !link.await_room() {
             return None;
         }
         if len <= INLINE {

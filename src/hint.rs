@@ -1,4 +1,9 @@
-//! Hints to the processor about cache lines.
+//! Advice to the compiler and the processor.
+
+/// Marks a branch that makes a call as the one to pay for saving registers.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}
 
 /// Starts to fetch a cache line that is about to be read.
 #[inline(always)]
