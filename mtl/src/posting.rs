@@ -20,11 +20,10 @@ impl Transfer {
         unsafe {
             mode == MCA_PML_BASE_SEND_STANDARD
                 && backlog::is_empty(Direction::Send)
-                && to.known_peer().zip(payload.contiguous()).is_some_and(
+                && to.known_peer().zip(payload.predefined()).is_some_and(
                     #[inline(always)]
-                    |(peer, start)| {
-                        let (buffer, my_rank) =
-                            (Buffer::new(start, payload.size()), (*to.comm).c_my_rank as u64);
+                    |(peer, buffer)| {
+                        let my_rank = (*to.comm).c_my_rank as u64;
                         host::endpoint().try_send(
                             peer,
                             to.group(),
@@ -37,17 +36,24 @@ impl Transfer {
         }
     }
 
-    /// Posts a receive, if it takes the endpoint's quickest way.
+    /// Starts a receive, if it takes one of the endpoint's quickest ways. If it has ended, `ended`
+    /// gets its outcome.
     #[inline(always)]
-    pub unsafe fn try_post_recv(this: *mut Self, payload: Payload, from: Envelope) -> Option<()> {
+    pub unsafe fn try_recv(
+        this: *mut Self,
+        buffer: Buffer,
+        from: Envelope,
+        ended: impl FnOnce(Status),
+    ) -> Option<()> {
         backlog::is_empty(Direction::Recv).then_some(())?;
         // SAFETY: see the type.
         unsafe {
             let source = if from.rank == MPI_ANY_SOURCE { None } else { Some(from.known_peer()?) };
-            let buffer = Buffer::new(payload.contiguous()?, payload.size());
             let options = Handler::options(this.cast());
-            (*this).receive =
-                host::endpoint().try_post(from.filter_from(source), buffer, options)?;
+            match host::endpoint().try_recv(from.filter_from(source), buffer, options)? {
+                Received::Done(completion) => ended(status::of_success(&completion)),
+                Received::Pending(id) => (*this).receive = id,
+            }
         }
         Some(())
     }

@@ -27,12 +27,17 @@ pub fn of_message(message: Probed) -> Status {
     }
 }
 
+#[inline(always)]
+pub fn of_success(completion: &Completion) -> Status {
+    let Completion { source, tag, len, data, .. } = *completion;
+    of_message(Probed { source, tag, len, data })
+}
+
 /// # Safety
 /// As for [`host::endpoint`].
 #[inline]
 pub unsafe fn of_completion(completion: &Completion) -> Status {
-    let Completion { source, tag, len, data, .. } = *completion;
-    let status = of_message(Probed { source, tag, len, data });
+    let status = of_success(completion);
     match completion.error {
         None => status,
         Some(ErrorKind::Truncated) => Status { MPI_ERROR: MPI_ERR_TRUNCATE, ..status },

@@ -78,6 +78,7 @@ impl Transfer {
         }
     }
 
+    #[inline(never)]
     pub unsafe fn completed(handler: *mut Handler, completion: &Completion) {
         let this = handler.cast::<Self>();
         // SAFETY: the handler is the transfer's first field.

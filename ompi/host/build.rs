@@ -22,7 +22,7 @@ const ITEMS: &[&str] = &[
     "mca_base_module_t",
     "mca_pml_base_bsend_request_(alloc_buf|free)",
     "ompi_(communicator|datatype|message|proc)_t",
-    "ompi_(request_empty|request_null|message_null|mpi_packed)",
+    "ompi_(request_empty|request_functions|request_null|message_null|mpi_packed)",
     "OMPI_DATATYPE_FLAG_PREDEFINED",
     "opal_bitmap_set_bit",
     "opal_convertor_pack",

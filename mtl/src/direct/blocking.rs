@@ -3,12 +3,17 @@
 use std::{
     ffi::c_int,
     mem::MaybeUninit,
+    ptr,
     sync::atomic::{AtomicBool, Ordering::*},
 };
 
-use tagwire_ompi_host::{self as host, Payload, sys::*};
+use tagwire_ompi_host::{self as host, Handler, Payload, sys::*};
 
-use crate::{ranks::Envelope, status::Status, transfer::Transfer};
+use crate::{
+    ranks::Envelope,
+    status::{self, Status},
+    transfer::Transfer,
+};
 
 #[repr(C)]
 struct Waiter {
@@ -33,11 +38,23 @@ impl Waiter {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn wait(this: *mut Self) -> Status {
         // SAFETY: the waiter is posted, and `finish` writes the status first.
         unsafe {
-            host::wait_until(|| (*this).done.load(Acquire));
+            host::wait_settling(
+                #[inline(always)]
+                |handler, completion| {
+                    // One that waited in the backlog has a handler with more to do.
+                    let mine = ptr::addr_eq(handler, this)
+                        && ptr::fn_addr_eq((*handler).0, Handler(Transfer::completed).0);
+                    if mine {
+                        Self::finish(this.cast(), &status::of_success(completion));
+                    }
+                    mine
+                },
+                || (*this).done.load(Acquire),
+            );
             (*this).status.assume_init()
         }
     }

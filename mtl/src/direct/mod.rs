@@ -9,6 +9,7 @@ mod blocking;
 mod buffered;
 mod persistent;
 mod request;
+mod wait;
 
 use std::ffi::{c_int, c_void};
 
@@ -31,6 +32,7 @@ pub unsafe fn install() {
         mca_pml.pml_isend_init = Some(persistent::send_init);
         mca_pml.pml_irecv_init = Some(persistent::recv_init);
         mca_pml.pml_start = Some(persistent::start);
+        wait::install();
     }
 }
 
@@ -67,6 +69,7 @@ unsafe extern "C" fn send(
 }
 
 /// Apart, so that the quick way need not make room for it.
+#[cold]
 #[inline(never)]
 unsafe extern "C" fn send_fully(
     origin: *const c_void,
@@ -130,6 +133,7 @@ unsafe extern "C" fn isend(
 }
 
 /// Apart, so that the quick way need not make room for it.
+#[cold]
 #[inline(never)]
 unsafe extern "C" fn isend_fully(
     origin: *const c_void,
@@ -174,7 +178,7 @@ unsafe extern "C" fn irecv(
 ) -> c_int {
     // SAFETY: Open MPI has checked the arguments.
     unsafe {
-        match Request::try_post(Payload::new(origin, count, datatype), Envelope { comm, rank, tag })
+        match Request::try_recv(Payload::new(origin, count, datatype), Envelope { comm, rank, tag })
         {
             Some(request) => *handle = request,
             None => return irecv_fully(origin, count, datatype, rank, tag, comm, handle),
@@ -183,6 +187,7 @@ unsafe extern "C" fn irecv(
     MPI_SUCCESS
 }
 
+#[cold]
 #[inline(never)]
 unsafe extern "C" fn irecv_fully(
     origin: *mut c_void,

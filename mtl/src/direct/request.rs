@@ -62,19 +62,31 @@ impl Request {
         unsafe { REQUESTS.take(Self::new) }
     }
 
-    /// Posts a receive of a predefined type, if it takes the endpoint's quickest way and a request
-    /// is spare.
+    /// Starts a receive of a predefined type, if it takes one of the endpoint's quickest ways and a
+    /// request is spare.
     #[inline(always)]
-    pub unsafe fn try_post(payload: Payload, from: Envelope) -> Option<*mut ompi_request_t> {
-        let datatype = payload.datatype.cast_mut().cast();
+    pub unsafe fn try_recv(payload: Payload, from: Envelope) -> Option<*mut ompi_request_t> {
         // SAFETY: see the type. With one thread, nothing can complete before this returns.
         unsafe {
-            (!host::threaded() && is_predefined(datatype)).then_some(())?;
+            let buffer = payload.predefined()?;
             let this = REQUESTS.take_if(
                 #[inline(always)]
-                |this| Transfer::try_post_recv(Self::transfer(this), payload, from).is_some(),
+                |this| {
+                    let ended = |status| Self::end_unseen(this, status);
+                    Transfer::try_recv(Self::transfer(this), buffer, from, ended).is_some()
+                },
             )?;
-            Some(Self::hand_out(this, from.comm, datatype))
+            Self::hold_communicator(this, from.comm);
+            Some(this.cast())
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn hold_communicator(this: *mut Self, comm: *mut ompi_communicator_t) {
+        // SAFETY: see the type; the communicator is an argument of the current MPI call.
+        unsafe {
+            (*this).ompi.req_mpi_object.comm = comm;
+            host::retain_object(comm);
         }
     }
 
@@ -135,8 +147,7 @@ impl Request {
     ) -> *mut ompi_request_t {
         // SAFETY: see the type; the objects are arguments of the current MPI call.
         unsafe {
-            host::retain_object(comm);
-            (*this).ompi.req_mpi_object.comm = comm;
+            Self::hold_communicator(this, comm);
             if !is_predefined(datatype) {
                 host::retain_object(datatype);
                 (*this).datatype = datatype;
@@ -156,7 +167,25 @@ impl Request {
         }
     }
 
+    /// Ends a request with a success, if it is one that needs nobody to be told. There is one thread.
+    #[inline(always)]
+    pub unsafe fn settle(handler: *mut Handler, completion: &Completion) -> bool {
+        // SAFETY: the handler is live, and ours is the first field of an armed request's transfer.
+        unsafe {
+            let this = handler.wrapping_byte_sub(offset_of!(Self, transfer)).cast::<Self>();
+            let plain = ptr::fn_addr_eq((*handler).0, Handler(Self::completed).0)
+                && (*this).ompi.req_complete == PENDING
+                && (*this).ompi.req_complete_cb.is_none()
+                && (*this).holders.load(Relaxed) == 2;
+            if plain {
+                Self::end_unseen(this, status::of_success(completion));
+            }
+            plain
+        }
+    }
+
     /// [`Transfer::completed`], without the call through `finish`.
+    #[inline(never)]
     unsafe fn completed(handler: *mut Handler, completion: &Completion) {
         // SAFETY: the handler is the first field of an armed request's transfer.
         unsafe { Self::finish(handler.cast(), &status::of_completion(completion)) }
@@ -179,7 +208,8 @@ impl Request {
         OPAL_SUCCESS
     }
 
-    unsafe extern "C" fn free(handle: *mut *mut ompi_request_t) -> c_int {
+    #[inline(never)]
+    pub unsafe extern "C" fn free(handle: *mut *mut ompi_request_t) -> c_int {
         // SAFETY: Open MPI passes back the handle of one of our requests.
         unsafe { Self::let_go(handle.replace(&raw mut ompi_request_null.request).cast()) };
         OPAL_SUCCESS
@@ -187,11 +217,19 @@ impl Request {
 
     #[inline(always)]
     unsafe fn let_go(this: *mut Self) {
+        // SAFETY: see the type.
+        unsafe {
+            if host::count(&(*this).holders, -1) == 0 {
+                Self::recycle(this);
+            }
+        }
+    }
+
+    /// Only the last holder calls this. With one thread, that is whoever sees the request complete.
+    #[inline(always)]
+    pub unsafe fn recycle(this: *mut Self) {
         // SAFETY: see the type; the last holder has the request to itself.
         unsafe {
-            if host::count(&(*this).holders, -1) > 0 {
-                return;
-            }
             let ompi = &raw mut (*this).ompi;
             host::release_object((*ompi).req_mpi_object.comm);
             if !(*this).datatype.is_null() {

@@ -2,7 +2,12 @@
 
 use std::ffi::c_void;
 
+use tagwire::Buffer;
+
 use crate::sys;
+
+const CONTIGUOUS: u16 = sys::OPAL_DATATYPE_FLAG_CONTIGUOUS as u16;
+const DENSE: u16 = CONTIGUOUS | sys::OPAL_DATATYPE_FLAG_NO_GAPS as u16;
 
 /// `count` instances of a committed datatype, from `origin` on.
 #[derive(Clone, Copy)]
@@ -38,12 +43,23 @@ impl Payload {
     /// The datatype is valid.
     #[inline]
     pub unsafe fn contiguous(self) -> Option<*mut u8> {
-        const CONTIGUOUS: u16 = sys::OPAL_DATATYPE_FLAG_CONTIGUOUS as u16;
-        const DENSE: u16 = CONTIGUOUS | sys::OPAL_DATATYPE_FLAG_NO_GAPS as u16;
         // SAFETY: the caller's promise.
         let (flags, first, size) =
             unsafe { ((*self.datatype).flags, (*self.datatype).true_lb, self.size()) };
         (flags & DENSE == DENSE || (flags & CONTIGUOUS != 0 && self.count == 1) || size == 0)
             .then(|| self.origin.wrapping_offset(first))
+    }
+
+    /// The bytes, if their type is predefined and has no gaps, as most are.
+    ///
+    /// # Safety
+    /// The datatype is valid.
+    #[inline(always)]
+    pub unsafe fn predefined(self) -> Option<Buffer> {
+        const PLAIN: u16 = DENSE | sys::OMPI_DATATYPE_FLAG_PREDEFINED as u16;
+        // SAFETY: the caller's promise.
+        unsafe {
+            ((*self.datatype).flags & PLAIN == PLAIN).then(|| Buffer::new(self.origin, self.size()))
+        }
     }
 }

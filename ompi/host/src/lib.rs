@@ -27,7 +27,7 @@ pub use lifecycle::{acquire, is_open, release};
 pub use object::{context_id, release_object, retain_object};
 pub use osc_rdma::prepare_osc_rdma;
 pub use peers::{Ranks, explain, peer_named};
-pub use progress::{Handler, progress, wait_until};
+pub use progress::{Handler, progress, wait_settling, wait_until};
 pub use report::{fail_job, report};
 pub use threads::{Guarded, Pool, count, threaded};
 pub use walk::Walk;

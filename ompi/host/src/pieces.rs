@@ -43,15 +43,21 @@ impl Payload {
     ///
     /// # Safety
     /// The datatype is valid.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn for_each_piece(self, mut visit: impl FnMut(*mut u8, usize)) {
         // SAFETY: the caller's promise.
         unsafe {
             match self.contiguous() {
                 Some(start) => visit(start, self.size()),
-                None => Walk::new(self).for_each_block(self.size(), &mut visit),
+                None => self.for_each_block(&mut visit),
             }
         }
+    }
+
+    #[cold]
+    unsafe fn for_each_block(self, visit: &mut dyn FnMut(*mut u8, usize)) {
+        // SAFETY: as for `for_each_piece`.
+        unsafe { Walk::new(self).for_each_block(self.size(), visit) }
     }
 }
 

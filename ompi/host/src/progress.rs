@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use tagwire::{Completion, Flags, Options};
+use tagwire::{Completion, Flags, Kind, Options};
 
 use crate::{endpoint, sys, threaded};
 
@@ -29,6 +29,13 @@ static EMPTY_POLLS: AtomicU32 = AtomicU32::new(0);
 pub struct Handler(pub unsafe fn(*mut Handler, &Completion));
 
 impl Handler {
+    /// `None` for the kind of entry that any peer can cause, whose context is a region's key.
+    #[inline(always)]
+    fn of(completion: &Completion) -> Option<*mut Self> {
+        let handler = ptr::with_exposed_provenance_mut(completion.context as usize);
+        (completion.kind != Kind::RemoteWrite).then_some(handler)
+    }
+
     /// Options for an operation that either ends within its post or later calls `handler`.
     #[inline]
     pub fn options(handler: *mut Self) -> Options {
@@ -43,27 +50,38 @@ impl Handler {
 /// As for [`endpoint`].
 pub unsafe extern "C" fn progress() -> c_int {
     // SAFETY: the caller's promise.
+    unsafe { poll(|_, _| false) }.into()
+}
+
+/// Returns whether anything happened.
+#[inline(always)]
+unsafe fn poll(mut settle: impl FnMut(*mut Handler, &Completion) -> bool) -> bool {
+    // SAFETY: as for `progress`.
     let endpoint = unsafe { endpoint() };
     let before = endpoint.activity();
-    let completions = endpoint.poll(|completion| {
-        // Any peer can cause this kind, and its context is a region's key.
-        if completion.kind == tagwire::Kind::RemoteWrite {
-            return;
-        }
-        let handler = ptr::with_exposed_provenance_mut::<Handler>(completion.context as usize);
-        // SAFETY: every other context is a Handler that lives until it is called.
-        unsafe { ((*handler).0)(handler, &completion) };
-    });
+    let completions = endpoint.poll_settling(
+        #[inline(always)]
+        |completion| {
+            completion.error.is_none()
+                && Handler::of(completion).is_some_and(|handler| settle(handler, completion))
+        },
+        |completion| {
+            if let Some(handler) = Handler::of(&completion) {
+                // SAFETY: a handler lives until it is called.
+                unsafe { ((*handler).0)(handler, &completion) }
+            }
+        },
+    );
     if completions > 0 || endpoint.activity() != before {
         EMPTY_POLLS.store(0, Relaxed);
-        return 1;
+        return true;
     }
     let empty = EMPTY_POLLS.load(Relaxed).wrapping_add(1);
     EMPTY_POLLS.store(empty, Relaxed);
     if (empty >= PATIENCE && empty.is_multiple_of(POLLS_PER_YIELD)) || (threaded() && has_rival()) {
         thread::yield_now();
     }
-    0
+    false
 }
 
 /// Whether another thread has polled in vain lately. It may be waiting for this thread's core.
@@ -84,15 +102,41 @@ fn has_rival() -> bool {
 /// As for [`endpoint`].
 #[inline]
 pub unsafe fn wait_until(done: impl Fn() -> bool) {
+    // SAFETY: the caller's promise.
+    unsafe { wait_by(|| progress() != 0, done) }
+}
+
+/// The same, but successes are first shown to `settle`, which returns true if it has done the
+/// handler's work. It calls neither the endpoint nor Open MPI.
+///
+/// # Safety
+/// As for [`endpoint`].
+#[inline(always)]
+pub unsafe fn wait_settling(
+    settle: impl Fn(*mut Handler, &Completion) -> bool,
+    done: impl FnMut() -> bool,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        wait_by(
+            #[inline(always)]
+            || poll(&settle),
+            done,
+        )
+    }
+}
+
+#[inline(always)]
+unsafe fn wait_by(poll: impl Fn() -> bool, mut done: impl FnMut() -> bool) {
     let mut polls = 0u32;
     while !done() {
         polls = polls.wrapping_add(1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller is inside an MPI call.
         unsafe {
-            if sys::opal_progress_yield_when_idle || polls.is_multiple_of(POLLS_PER_TURN) {
+            if polls.is_multiple_of(POLLS_PER_TURN) {
                 sys::opal_progress();
-            } else {
-                progress();
+            } else if !poll() && sys::opal_progress_yield_when_idle {
+                thread::yield_now();
             }
         }
     }

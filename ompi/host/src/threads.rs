@@ -89,19 +89,18 @@ impl<T> Pool<T> {
         unsafe { self.spare.with(Vec::pop) }.unwrap_or_else(|| Box::into_raw(make()))
     }
 
-    /// A spare object, if there is one and `accepts` returns true for it.
+    /// A spare object, if MPI has one thread, there is a spare, and `accepts` returns true for it.
     ///
     /// # Safety
     /// The caller is inside an MPI call, and `accepts` does not come back to the pool.
     #[inline(always)]
     pub unsafe fn take_if(&self, accepts: impl FnOnce(*mut T) -> bool) -> Option<*mut T> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.spare.with(
-                #[inline(always)]
-                |spare| if accepts(*spare.last()?) { spare.pop() } else { None },
-            )
-        }
+        // SAFETY: the caller's promise, and MPI's thread level keeps other threads out.
+        let spare = (!threaded()).then(|| unsafe { &mut *self.spare.value.get() })?;
+        let (&last, rest) = spare.split_last()?;
+        let left = rest.len();
+        // SAFETY: that is one less than it holds, and pointers need no dropping.
+        accepts(last).then(|| unsafe { spare.set_len(left) }).map(|()| last)
     }
 
     /// Takes `object` back.

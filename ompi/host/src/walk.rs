@@ -6,7 +6,10 @@
 use std::{mem::MaybeUninit, ptr};
 
 use smallvec::SmallVec;
-use tagwire::Cursor;
+use tagwire::{
+    Cursor,
+    hint::{prefetch, prefetch_to_write},
+};
 
 use crate::{Payload, sys};
 
@@ -63,16 +66,18 @@ impl Run {
         len: usize,
         visit: impl Fn(*mut u8, *mut u8),
     ) {
-        let mut block = self.start;
-        for index in 0..self.count {
-            let slot = packed.wrapping_add(index * len);
+        const GROUP: usize = 8;
+        let (mut block, mut slot) = (self.start, packed);
+        let mut next = || {
             if PACK {
                 visit(block, slot)
             } else {
                 visit(slot, block)
             }
-            block = block.wrapping_offset(self.stride);
-        }
+            (block, slot) = (block.wrapping_offset(self.stride), slot.wrapping_add(len));
+        };
+        (0..self.count / GROUP).for_each(|_| (0..GROUP).for_each(|_| next()));
+        (0..self.count % GROUP).for_each(|_| next());
     }
 }
 
@@ -231,29 +236,38 @@ impl Walk {
         self.advance(offset, |_, _| {});
     }
 
-    fn copy<const PACK: bool>(&mut self, offset: usize, piece: *mut u8, len: usize) {
+    /// The piece may be in another core's cache, from where small moves would fetch it slowly.
+    fn copy_ahead<const PACK: bool>(&mut self, offset: usize, piece: *mut u8, len: usize) {
+        const STEP: usize = 512;
+        let fetch = |from: usize| {
+            for line in (from..len.min(from + STEP)).step_by(64).map(|at| piece.wrapping_add(at)) {
+                if PACK { prefetch_to_write(line) } else { prefetch(line) }
+            }
+        };
         if offset != self.offset {
             self.seek(offset);
         }
-        // SAFETY: the payload's memory is valid, and the runs add up to the piece's length.
-        self.advance(len, |run, done| unsafe { run.copy::<PACK>(piece.add(done)) });
+        fetch(0);
+        fetch(STEP);
+        for start in (0..len).step_by(STEP) {
+            fetch(start + 2 * STEP);
+            // SAFETY: the payload's memory is valid, and the runs add up to this part of the piece.
+            self.advance(
+                STEP.min(len - start),
+                #[inline(always)]
+                |run, done| unsafe { run.copy::<PACK>(piece.add(start + done)) },
+            );
+        }
     }
 }
 
 impl Cursor for Walk {
     fn pack(&mut self, offset: usize, piece: &mut [u8]) {
-        self.copy::<true>(offset, piece.as_mut_ptr(), piece.len());
+        self.copy_ahead::<true>(offset, piece.as_mut_ptr(), piece.len());
     }
 
     fn unpack(&mut self, offset: usize, piece: &[u8]) {
-        // The piece may be in another core's cache, from where small loads fetch it slowly.
-        let mut near = [const { MaybeUninit::<u8>::uninit() }; 8 << 10];
-        let (step, near) = (near.len(), near.as_mut_ptr().cast::<u8>());
-        for (index, part) in piece.chunks(step).enumerate() {
-            // SAFETY: a part is no longer than `near`.
-            unsafe { near.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
-            self.copy::<false>(offset + index * step, near, part.len());
-        }
+        self.copy_ahead::<false>(offset, piece.as_ptr().cast_mut(), piece.len());
     }
 
     fn runs_on_any_thread(&self) -> bool {
