@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, mem, ptr};
 
-use tagwire::{Buffer, Completion, Error, ErrorKind, Posted, Tag};
+use tagwire::{Buffer, Completion, Error, ErrorKind, Flags, Posted, Tag};
 use tagwire_ompi_host::{self as host, Handler, Pool, sys::*};
 
 use crate::{MODULE, peer};
@@ -19,6 +19,9 @@ pub struct Fragment {
     handler: Handler,
     segment: mca_btl_base_segment_t,
     endpoint: *mut mca_btl_base_endpoint_t,
+    /// `FENCE` on a piece of a message. A short piece could otherwise overtake a long one, and Open
+    /// MPI's convertor unpacks some datatypes wrongly when they come out of order.
+    flags: Flags,
     /// Only the capacity is used. Words, because Open MPI lays its headers out in it.
     room: Vec<u64>,
 }
@@ -30,7 +33,7 @@ impl Fragment {
         // SAFETY: zero is valid for C structs.
         let (descriptor, segment) = unsafe { mem::zeroed() };
         let (handler, endpoint, room) = (Handler(completed), ptr::null_mut(), Vec::new());
-        Box::new(Self { descriptor, handler, segment, endpoint, room })
+        Box::new(Self { descriptor, handler, segment, endpoint, flags: Flags::empty(), room })
     }
 
     /// Hands a sent fragment back to whichever side owns it.
@@ -67,6 +70,7 @@ pub unsafe extern "C" fn alloc(
         (*fragment).room.reserve(len.div_ceil(size_of::<u64>()));
         (*fragment).segment.seg_addr.pval = (*fragment).room.as_mut_ptr().cast();
         (*fragment).segment.seg_len = len as u64;
+        (*fragment).flags = Flags::empty();
         let descriptor = &raw mut (*fragment).descriptor;
         (*descriptor).des_segments = &raw mut (*fragment).segment;
         (*descriptor).des_segment_count = 1;
@@ -110,6 +114,7 @@ pub unsafe extern "C" fn prepare_src(
             return ptr::null_mut();
         }
         (*segment).seg_len = (reserve + *len) as u64;
+        (*descriptor.cast::<Fragment>()).flags = Flags::FENCE;
         descriptor
     }
 }
@@ -127,7 +132,9 @@ pub unsafe extern "C" fn send(
         (*fragment).endpoint = endpoint;
         let segment = (*fragment).segment;
         let buffer = Buffer::new(segment.seg_addr.pval.cast(), segment.seg_len as usize);
-        let options = Handler::options(&raw mut (*fragment).handler).data(tag.into());
+        let options = Handler::options(&raw mut (*fragment).handler)
+            .data(tag.into())
+            .flags((*fragment).flags);
         match host::endpoint().send(peer::of(endpoint), GROUP, Tag::UNTAGGED, buffer, options) {
             Ok(Posted::Pending) => OPAL_SUCCESS,
             Ok(Posted::Done) => {

@@ -29,6 +29,12 @@ def built(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("programs")
 
 
+def test_ob1_gets_a_message_in_order_when_credit_is_short(tagwire: Tagwire, tmp_path: Path) -> None:
+    program = compile_c(Path(__file__).with_name("programs") / "datatypes.c", tmp_path)
+    outcome = tagwire.mpirun("shm", 2, [*OB1, program], {"TAGWIRE_UNEXPECTED": "1MiB"})
+    outcome.assert_carried_by("shm")
+
+
 @pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize(("name", "path"), list(cases()))
 def test_program(tagwire: Tagwire, built: Path, name: str, path: str, provider: str) -> None:
