@@ -20,6 +20,7 @@ PARTS = {
     "dynproc": ("-i dynproc", 4),
     "spawn": ("-i spawn", 40),
     "point_to_point": ("-i p2p -i msgzero", 144),
+    "one_thread": ("--thread-level=single -i p2p -i msgzero -i rma -i test_win", 270),
 }
 
 
@@ -72,6 +73,12 @@ def test_one_sided(tagwire: Tagwire, provider: str) -> None:
     report.outcome.assert_carried_by(provider)
     assert not report.skipped
     assert report.outcome.one_sided(provider) > 0
+
+
+def test_the_quicker_paths_of_one_thread(tagwire: Tagwire, skipped_on_stock: set[str]) -> None:
+    report = run_part("one_thread", tagwire, "shm")
+    report.outcome.assert_carried_by("shm")
+    assert report.skipped <= skipped_on_stock
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

@@ -1,23 +1,18 @@
 //! One accumulate call, as atomics on the target's region.
 
-use std::{
-    ffi::c_int,
-    ptr, slice,
-    sync::atomic::{AtomicI32, Ordering::Acquire},
-};
+use std::{ffi::c_int, slice};
 
 use tagwire::{
-    Buffer, Completion, Cursor, Error, ErrorKind, Key, Posted, Target,
+    Buffer, Cursor, Target,
     atomic::{self, Op, Type},
     limits::MAX_ATOMIC_BYTES,
 };
-use tagwire_ompi_host::{self as host, Handler, Payload, Walk, element, sys::*};
+use tagwire_ompi_host::{self as host, Payload, Walk, element, sys::*};
 
-use crate::window::Window;
+use crate::{flight::Flight, window::Window};
 
 /// The arguments of any of MPI's accumulate calls.
 pub struct Call<'a> {
-    pub win: *mut ompi_win_t,
     pub rank: c_int,
     pub displacement: isize,
     pub count: usize,
@@ -27,13 +22,14 @@ pub struct Call<'a> {
     pub operands: Payload,
     pub compare: &'a [u8],
     pub result: Option<Payload>,
+    /// It must be complete when the call returns, and not only at the next synchronisation.
+    pub at_once: bool,
 }
 
 impl Call<'_> {
     /// A call that neither compares nor fetches.
     #[inline]
     pub fn new(
-        win: *mut ompi_win_t,
         rank: c_int,
         displacement: isize,
         count: c_int,
@@ -42,23 +38,45 @@ impl Call<'_> {
         operands: Payload,
     ) -> Self {
         let (count, op) = (count as usize, element::op(op));
-        Self { win, rank, displacement, count, datatype, op, operands, compare: &[], result: None }
+        Self {
+            rank,
+            displacement,
+            count,
+            datatype,
+            op,
+            operands,
+            compare: &[],
+            result: None,
+            at_once: false,
+        }
     }
 
-    /// Does the whole operation and returns MPI's error code, or returns `None` to leave it to
+    /// Starts the operation and returns MPI's error code, or returns `None` to leave it to
     /// `osc/rdma`. The choice follows from the element type, its alignment and the operation, so
     /// calls that MPI requires to be atomic with each other all go the same way.
     ///
     /// # Safety
-    /// Open MPI has checked the arguments, and `window` is that of `win`.
+    /// Open MPI has checked the arguments of this call on `window`.
     #[inline(always)]
     pub unsafe fn run(self, window: &Window) -> Option<c_int> {
-        // SAFETY: the caller's promise; the target's addresses are only offsets here.
+        // SAFETY: the caller's promise.
+        unsafe {
+            let status = self.try_run(window);
+            if status.is_none() {
+                // MPI orders accumulates.
+                window.flight.land();
+            }
+            status
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_run(self, window: &Window) -> Option<c_int> {
+        // SAFETY: as for `run`.
         unsafe {
             let (op, kind) = (self.op?, element::kind(self.datatype)?);
             let exposed = window.exposed[self.rank as usize];
-            let offset = self.displacement.wrapping_mul(exposed.unit as isize) as usize;
-            let target = Payload::new(ptr::without_provenance(offset), self.count, self.datatype);
+            let target = window.payload(self.rank, self.displacement, self.count, self.datatype);
             let len = target.size();
             let sizes_agree = (op == Op::Read || self.operands.size() == len)
                 && self.result.map_or(op != Op::Read, |result| result.size() == len);
@@ -67,11 +85,14 @@ impl Call<'_> {
             }
 
             let (mut aligned, mut inside) = (true, true);
-            target.for_each_piece(|at, len| {
-                let (at, len) = (at.addr() as u64, len as u64);
-                aligned &= exposed.start.wrapping_add(at) & (kind.align() as u64 - 1) == 0;
-                inside &= at.checked_add(len).is_some_and(|end| end <= exposed.len);
-            });
+            target.for_each_piece(
+                #[inline(always)]
+                |at, len| {
+                    let address = exposed.start.wrapping_add(at.addr() as u64);
+                    aligned &= address & (kind.align() as u64 - 1) == 0;
+                    inside &= exposed.holds(at.addr(), len);
+                },
+            );
             if !aligned {
                 return None;
             }
@@ -79,22 +100,53 @@ impl Call<'_> {
                 return Some(MPI_ERR_RMA_RANGE);
             }
 
-            // An empty put checks that an epoch is open, and takes a lock that was put off.
-            let (put, datatype) = (window.rdma.osc_put?, self.datatype);
-            let status = put(ptr::null(), 0, datatype, self.rank, 0, 0, datatype, self.win);
-            if status == OPAL_SUCCESS {
-                let peer = window.peer(self.win, self.rank).unwrap_or_else(|error| fail(error));
-                let region = Target { peer, key: Key(exposed.key), offset: 0 };
-                self.apply(op, kind, region, target);
-            }
-            Some(status)
+            Some(match window.access(self.rank, target.datatype) {
+                Ok(region) => {
+                    if self.post_whole(window, op, kind, region, target).is_none() {
+                        Self::apply(&{ self }, window, op, kind, region, target);
+                    }
+                    OPAL_SUCCESS
+                }
+                Err(status) => status,
+            })
         }
     }
 
-    /// Operands and results that have gaps pass through packed copies.
+    /// Posts a call that is one atomic of predefined types, and may end later.
     #[inline(always)]
-    unsafe fn apply(&self, op: Op, kind: Type, region: Target, target: Payload) {
-        // SAFETY: as for `run`. The copies, and the flight, stay until every atomic has completed.
+    unsafe fn post_whole(
+        &self,
+        window: &Window,
+        op: Op,
+        kind: Type,
+        region: Target,
+        target: Payload,
+    ) -> Option<()> {
+        // SAFETY: as for `run`. The application keeps the result until the flight has landed.
+        unsafe {
+            let (len, compare) = (target.predefined()?.len(), self.compare);
+            (len <= MAX_ATOMIC_BYTES && !self.at_once && !host::threaded()).then_some(())?;
+            let operands = match op {
+                Op::Read => &[][..],
+                _ => slice::from_raw_parts(self.operands.origin, self.operands.predefined()?.len()),
+            };
+            let result = self.result.map_or(Some(Buffer::EMPTY), |result| result.predefined())?;
+            let place = Target { offset: target.origin.addr() as u64, ..region };
+            window.flight.post(
+                #[inline(always)]
+                move |endpoint, options| {
+                    endpoint.atomic(place, op, kind, operands, compare, result, options)
+                },
+            );
+        }
+        Some(())
+    }
+
+    /// Operands and results that have gaps pass through packed copies.
+    #[inline(never)]
+    unsafe fn apply(&self, window: &Window, op: Op, kind: Type, region: Target, target: Payload) {
+        // SAFETY: as for `run`. The endpoint copies operands, and `fetched` stays until its flight
+        // has landed.
         unsafe {
             let (len, mut packed, mut fetched) = (target.size(), Vec::new(), Vec::new());
             let operands = (op != Op::Read).then(|| {
@@ -111,78 +163,44 @@ impl Call<'_> {
                 })
             });
 
-            let flight = Flight { handler: Handler(Flight::completed), pending: AtomicI32::new(0) };
+            // Other threads could keep the window's flight from ever landing.
+            let waits = self.at_once || !fetched.is_empty() || host::threaded();
+            let own = Flight::new();
+            let flight = if waits { &own } else { &window.flight };
             let mut done = 0;
-            target.for_each_piece(|at, len| {
-                for skipped in (0..len).step_by(MAX_ATOMIC_BYTES) {
-                    let len = MAX_ATOMIC_BYTES.min(len - skipped);
-                    let place = Target { offset: (at.addr() + skipped) as u64, ..region };
-                    let operands =
-                        operands.map_or(&[][..], |all| slice::from_raw_parts(all.add(done), len));
-                    let result =
-                        results.map_or(Buffer::EMPTY, |all| Buffer::new(all.add(done), len));
-                    flight.post(place, op, kind, operands, self.compare, result);
-                    done += len;
-                }
-            });
-            host::wait_until(|| flight.pending.load(Acquire) == 0);
+            target.for_each_piece(
+                #[inline(always)]
+                |at, len| {
+                    for skipped in (0..len).step_by(MAX_ATOMIC_BYTES) {
+                        let len = MAX_ATOMIC_BYTES.min(len - skipped);
+                        let place = Target { offset: (at.addr() + skipped) as u64, ..region };
+                        let operands = operands
+                            .map_or(&[][..], |all| slice::from_raw_parts(all.add(done), len));
+                        let result =
+                            results.map_or(Buffer::EMPTY, |all| Buffer::new(all.add(done), len));
+                        flight.post(
+                            #[inline(always)]
+                            |endpoint, options| {
+                                endpoint.atomic(
+                                    place,
+                                    op,
+                                    kind,
+                                    operands,
+                                    self.compare,
+                                    result,
+                                    options,
+                                )
+                            },
+                        );
+                        done += len;
+                    }
+                },
+            );
+            own.land();
 
             if let Some(result) = self.result.filter(|_| !fetched.is_empty()) {
                 Walk::new(result).unpack(0, &fetched);
             }
         }
     }
-}
-
-/// The atomics of one call.
-#[repr(C)]
-struct Flight {
-    handler: Handler,
-    pending: AtomicI32,
-}
-
-impl Flight {
-    /// Bounds the endpoint's memory for a call of any length.
-    const MOST_PENDING: i32 = 256;
-
-    #[inline(always)]
-    unsafe fn post(
-        &self,
-        place: Target,
-        op: Op,
-        kind: Type,
-        operands: &[u8],
-        compare: &[u8],
-        result: Buffer,
-    ) {
-        let options = Handler::options(ptr::from_ref(self).cast_mut().cast());
-        // SAFETY: the caller keeps `result` and the flight until nothing is pending.
-        unsafe {
-            host::wait_until(|| self.pending.load(Acquire) < Self::MOST_PENDING);
-            host::count(&self.pending, 1);
-            loop {
-                match host::endpoint().atomic(place, op, kind, operands, compare, result, options) {
-                    Ok(Posted::Pending) => return,
-                    Ok(Posted::Done) => break,
-                    Err(error) if error.kind() == ErrorKind::Again => opal_progress(),
-                    Err(error) => fail(error),
-                }
-            }
-            host::count(&self.pending, -1);
-        }
-    }
-
-    unsafe fn completed(handler: *mut Handler, completion: &Completion) {
-        // SAFETY: the handler is a flight's first field.
-        unsafe {
-            host::explain(completion).unwrap_or_else(|error| fail(error));
-            host::count(&(*handler.cast::<Self>()).pending, -1);
-        }
-    }
-}
-
-/// The job ends, as it does when the BTL fails on the same window.
-#[cold]
-fn fail(error: Error) -> ! {
-    host::fail_job(format_args!("a one-sided operation failed: {error}"))
 }

@@ -1,4 +1,4 @@
-//! The functions that take `osc/rdma`'s place in a window's table.
+//! The accumulate functions that take `osc/rdma`'s place in a window's table.
 
 use std::{
     ffi::{c_int, c_void},
@@ -10,15 +10,12 @@ use tagwire_ompi_host::{Payload, sys::*};
 
 use crate::{
     accumulate::Call,
-    window::{self, Window},
+    window::{COMPLETE, Window},
 };
 
 type Datatype = *mut ompi_datatype_t;
 
-const COMPLETE: &str = "osc/rdma has every function";
-
 pub fn install(module: &mut ompi_osc_base_module_t) {
-    module.osc_free = Some(window::close);
     module.osc_accumulate = Some(accumulate);
     module.osc_raccumulate = Some(raccumulate);
     module.osc_get_accumulate = Some(get_accumulate);
@@ -49,7 +46,7 @@ unsafe extern "C" fn accumulate(
     unsafe {
         let window = Window::of(win);
         let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let call = Call::new(win, rank, displacement, count, datatype, op, operands);
+        let call = Call::new(rank, displacement, count, datatype, op, operands);
         match call.run(window) {
             Some(status) => status,
             None => window.rdma.osc_accumulate.expect(COMPLETE)(
@@ -83,8 +80,8 @@ unsafe extern "C" fn raccumulate(
     unsafe {
         let window = Window::of(win);
         let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let call = Call::new(win, rank, displacement, count, datatype, op, operands);
-        match call.run(window) {
+        let call = Call::new(rank, displacement, count, datatype, op, operands);
+        match (Call { at_once: true, ..call }).run(window) {
             Some(status) => complete(status, request),
             None => window.rdma.osc_raccumulate.expect(COMPLETE)(
                 origin,
@@ -123,7 +120,7 @@ unsafe extern "C" fn get_accumulate(
         let fetched = Payload::new(result, result_count as usize, result_type);
         let call = Call {
             result: Some(fetched),
-            ..Call::new(win, rank, displacement, count, datatype, op, operands)
+            ..Call::new(rank, displacement, count, datatype, op, operands)
         };
         match call.run(window) {
             Some(status) => status,
@@ -167,9 +164,9 @@ unsafe extern "C" fn rget_accumulate(
         let fetched = Payload::new(result, result_count as usize, result_type);
         let call = Call {
             result: Some(fetched),
-            ..Call::new(win, rank, displacement, count, datatype, op, operands)
+            ..Call::new(rank, displacement, count, datatype, op, operands)
         };
-        match call.run(window) {
+        match (Call { at_once: true, ..call }).run(window) {
             Some(status) => complete(status, request),
             None => window.rdma.osc_rget_accumulate.expect(COMPLETE)(
                 origin,
@@ -205,7 +202,7 @@ unsafe extern "C" fn fetch_and_op(
         let [operands, fetched] = [origin, result].map(|at| Payload::new(at, 1, datatype));
         let call = Call {
             result: Some(fetched),
-            ..Call::new(win, rank, displacement, 1, datatype, op, operands)
+            ..Call::new(rank, displacement, 1, datatype, op, operands)
         };
         match call.run(window) {
             Some(status) => status,
@@ -239,7 +236,7 @@ unsafe extern "C" fn compare_and_swap(
             op: Some(Op::Cswap),
             compare: slice::from_raw_parts(compare.cast(), operands.size()),
             result: Some(fetched),
-            ..Call::new(win, rank, displacement, 1, datatype, ptr::null(), operands)
+            ..Call::new(rank, displacement, 1, datatype, ptr::null(), operands)
         };
         match call.run(window) {
             Some(status) => status,

@@ -1,11 +1,14 @@
 //! An `osc` component that lets `osc/rdma` make and run a window, but serves its accumulate calls
-//! with tagwire's atomics.
+//! with tagwire's atomics, and its contiguous puts and gets.
 //!
 //! The BTL interface cannot name an element's type, so through it a correct accumulate is a lock,
 //! a get, a put and an unlock. Here it is one round trip, for whole arrays of any basic type.
 
 mod accumulate;
 mod calls;
+mod copies;
+mod epochs;
+mod flight;
 mod window;
 
 use std::ffi::{c_int, c_void};
@@ -83,7 +86,14 @@ unsafe extern "C" fn select(
         if let Err(error) = window::open(win, (*base).cast(), size, unit as u32, comm) {
             host::fail_job(format_args!("cannot make a window: {error}"));
         }
-        calls::install(&mut *(*win).w_osc_module);
+        let module = &mut *(*win).w_osc_module;
+        module.osc_free = Some(window::close);
+        calls::install(module);
+        epochs::install(module);
+        // osc/rdma maps the allocated memory of ranks on the host, which is quicker still.
+        if flavor == MPI_WIN_FLAVOR_CREATE && !host::threaded() {
+            copies::install(module);
+        }
     }
     OPAL_SUCCESS
 }

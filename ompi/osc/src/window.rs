@@ -1,9 +1,18 @@
 //! What we keep for each window, beside `osc/rdma`'s own module.
 
-use std::{collections::BTreeMap, ffi::c_int};
+use std::{
+    collections::BTreeMap,
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed},
+};
 
-use tagwire::{Access, Error, ErrorKind, Peer, Region, Result};
-use tagwire_ompi_host::{self as host, Guarded, Ranks, sys::*};
+use tagwire::{Access, Error, ErrorKind, Key, Region, Result, Target};
+use tagwire_ompi_host::{self as host, Guarded, Payload, Ranks, sys::*};
+
+use crate::flight::{Flight, fail};
+
+pub const COMPLETE: &str = "osc/rdma has every function";
 
 /// One rank's memory.
 #[derive(Clone, Copy, Default)]
@@ -16,7 +25,22 @@ pub struct Exposed {
     pub unit: u64,
 }
 
+impl Exposed {
+    #[inline]
+    pub fn holds(&self, offset: usize, len: usize) -> bool {
+        offset.checked_add(len).is_some_and(|end| end as u64 <= self.len)
+    }
+}
+
 pub struct Window {
+    win: *mut ompi_win_t,
+    pub my_rank: c_int,
+    /// What the next synchronisation call has to wait for. It is empty if MPI has several threads.
+    pub flight: Flight,
+    /// Counts the calls that end an access epoch.
+    epoch: AtomicU64,
+    /// For each rank, that count as of when `osc/rdma` last allowed access to it.
+    allowed: Vec<AtomicU64>,
     /// `osc/rdma`'s functions, from before ours took their place.
     pub rdma: ompi_osc_base_module_t,
     pub exposed: Vec<Exposed>,
@@ -28,21 +52,84 @@ pub struct Window {
 /// Boxed, so that a window stays in place while other threads add theirs.
 static WINDOWS: Guarded<BTreeMap<*mut ompi_win_t, Box<Window>>> = Guarded::new(BTreeMap::new());
 
+/// The window of the latest call, if MPI has one thread.
+static LATEST: AtomicPtr<Window> = AtomicPtr::new(ptr::null_mut());
+
 impl Window {
     /// # Safety
     /// The caller is inside an MPI call on `win`, which is [`open`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn of<'a>(win: *mut ompi_win_t) -> &'a Self {
-        // SAFETY: the caller's promise; MPI forbids freeing a window during another call on it.
-        unsafe { &*WINDOWS.with(|windows| &raw const *windows[&win]) }
+        // SAFETY: the caller's promise, and closing a window clears `LATEST`.
+        unsafe {
+            let latest = LATEST.load(Relaxed).as_ref().filter(|window| window.win == win);
+            latest.unwrap_or_else(|| Self::look_up(win))
+        }
+    }
+
+    #[cold]
+    unsafe fn look_up<'a>(win: *mut ompi_win_t) -> &'a Self {
+        // SAFETY: as for `of`; MPI forbids freeing a window during another call on it.
+        let window = unsafe { &*WINDOWS.with(|windows| &raw const *windows[&win]) };
+        if !host::threaded() {
+            LATEST.store(ptr::from_ref(window).cast_mut(), Relaxed);
+        }
+        window
+    }
+
+    /// A call's target, whose addresses are offsets into `rank`'s memory.
+    #[inline(always)]
+    pub fn payload(
+        &self,
+        rank: c_int,
+        displacement: isize,
+        count: usize,
+        datatype: *mut ompi_datatype_t,
+    ) -> Payload {
+        let offset = displacement.wrapping_mul(self.exposed[rank as usize].unit as isize);
+        Payload::new(ptr::without_provenance(offset as usize), count, datatype)
+    }
+
+    /// The start of `rank`'s memory, or Open MPI's error code if no epoch is open to it.
+    ///
+    /// # Safety
+    /// The caller is inside an MPI call on the window, with this rank and datatype.
+    #[inline(always)]
+    pub unsafe fn access(
+        &self,
+        rank: c_int,
+        datatype: *const opal_datatype_t,
+    ) -> Result<Target, c_int> {
+        let (allowed, epoch) = (&self.allowed[rank as usize], self.epoch.load(Relaxed));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if allowed.load(Relaxed) != epoch {
+                self.ask(rank, datatype.cast_mut().cast())?;
+                allowed.store(epoch, Relaxed);
+            }
+            let peer =
+                self.ranks.peer((*self.win).w_group, rank).unwrap_or_else(|error| fail(error));
+            Ok(Target { peer, key: Key(self.exposed[rank as usize].key), offset: 0 })
+        }
+    }
+
+    /// An empty put checks that an epoch is open, and takes a lock that was put off.
+    #[cold]
+    unsafe fn ask(&self, rank: c_int, datatype: *mut ompi_datatype_t) -> Result<(), c_int> {
+        let put = self.rdma.osc_put.expect(COMPLETE);
+        // SAFETY: as for `access`.
+        match unsafe { put(ptr::null(), 0, datatype, rank, 0, 0, datatype, self.win) } {
+            OPAL_SUCCESS => Ok(()),
+            status => Err(status),
+        }
     }
 
     /// # Safety
-    /// `win` is this window, and has this rank.
-    #[inline]
-    pub unsafe fn peer(&self, win: *mut ompi_win_t, rank: c_int) -> Result<Peer> {
+    /// The caller is inside an MPI call.
+    pub unsafe fn end_epoch(&self) {
+        self.epoch.fetch_add(1, Relaxed);
         // SAFETY: the caller's promise.
-        unsafe { self.ranks.peer((*win).w_group, rank) }
+        unsafe { self.flight.land() };
     }
 }
 
@@ -74,17 +161,31 @@ pub unsafe fn open(
             return Err(Error::new(ErrorKind::PeerLost, "a rank did not take part"));
         }
         let (rdma, ranks) = (*(*win).w_osc_module, Ranks::new(size));
-        let window = Box::new(Window { rdma, exposed, ranks, _region: region });
+        let allowed = (0..size).map(|_| AtomicU64::new(0)).collect();
+        let (my_rank, flight, epoch) = ((*comm).c_my_rank, Flight::new(), AtomicU64::new(1));
+        let window = Box::new(Window {
+            win,
+            my_rank,
+            flight,
+            epoch,
+            allowed,
+            rdma,
+            exposed,
+            ranks,
+            _region: region,
+        });
         WINDOWS.with(|windows| windows.insert(win, window));
     }
     Ok(())
 }
 
 pub unsafe extern "C" fn close(win: *mut ompi_win_t) -> c_int {
-    // SAFETY: Open MPI frees the window. osc/rdma starts with a barrier, and peers finish each
-    // accumulate within its call, so none reaches the region once its memory has gone.
+    // SAFETY: Open MPI frees the window. osc/rdma starts with a barrier, before which peers land
+    // their flights, so none reaches the region once its memory has gone.
     unsafe {
+        Window::of(win).end_epoch();
         let status = Window::of(win).rdma.osc_free.expect("osc/rdma frees its windows")(win);
+        LATEST.store(ptr::null_mut(), Relaxed);
         drop(WINDOWS.with(|windows| windows.remove(&win)));
         status
     }
