@@ -87,9 +87,8 @@ unsafe fn receive(ep: &Handle, call: Call, tag: Option<u64>, ignore: u64) -> Out
                 (kind, call),
                 None,
                 #[inline(always)]
-                |endpoint, buffer, options| match endpoint.try_post(filter, buffer, options) {
-                    Some(id) => Ok(Started::Pending(Some(id))),
-                    None => endpoint.recv(filter, buffer, options).map(Started::from),
+                |endpoint, buffer, options| {
+                    endpoint.recv(filter, buffer, options).map(Started::from)
                 },
             )
         }
