@@ -103,10 +103,14 @@ impl Script {
                 Step::Poll { thorough } => _ = shm.poll(witness, thorough),
                 Step::Offer => {
                     use crate::provider::contract::Sink;
-                    shm.offer(index, false, |header, body| {
-                        witness.frame(index, 0, header, body);
-                        Some(())
-                    });
+                    shm.offer::<{ usize::MAX }, _>(
+                        index,
+                        || false,
+                        |header, body| {
+                            witness.frame(index, 0, header, body);
+                            Some(())
+                        },
+                    );
                 }
                 Step::Doze => _ = shm.doze(),
                 Step::Store { place, value, shift } => {
