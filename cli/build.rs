@@ -71,7 +71,7 @@ fn has_open_mpi_headers() -> bool {
 /// Cargo reads the whole workspace even to build one package, so all its code and manifests go.
 fn collect_source(workspace: &Path, out: &Path) -> io::Result<()> {
     const IN_COMPONENTS: [&str; 6] = ["Cargo.lock", "Cargo.toml", "btl", "mtl", "ompi", "src"];
-    const ELSEWHERE: [&str; 5] = ["README.md", "benches", "cli", "examples", "plugins"];
+    const ELSEWHERE: [&str; 6] = ["README.md", "benches", "cli", "examples", "fuzz", "plugins"];
     let mut files = Vec::new();
     for path in IN_COMPONENTS {
         println!("cargo::rerun-if-changed={}", workspace.join(path).display());
