@@ -1,4 +1,4 @@
-"""Prints the licences of the crates that the workspace's programs and libraries are built from."""
+"""Prints the licences of the crates that the command and its plug-ins are built from."""
 
 import json
 import subprocess
@@ -11,8 +11,8 @@ def cargo(*arguments: str) -> str:
 
 
 def main() -> None:
-    only_linked = ["--edges=normal,no-proc-macro", "--exclude=tagwire-mpi-examples"]
-    tree = cargo("tree", "--workspace", *only_linked, "--prefix=none")
+    shipped = [f"--package=tagwire-{name}" for name in ("cli", "ompi-plugin", "plugins")]
+    tree = cargo("tree", *shipped, "--edges=normal,no-proc-macro", "--prefix=none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     users = defaultdict(list)
     for crate in json.loads(cargo("metadata", "--format-version=1"))["packages"]:
