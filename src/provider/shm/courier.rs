@@ -22,6 +22,8 @@ use socket2::Socket;
 const WAKE: u8 = 0;
 const REGION: u8 = 1;
 const FAREWELL: u8 = 2;
+/// Comes alone too, and says that its sender has mapped what the greeting brought.
+const ATTACHED: u8 = 3;
 /// The greeting is one byte too: this bit, then whether the sender has the host barrier, then its
 /// doorbell bit for the link.
 const GREETING: u8 = 1 << 7;
@@ -49,6 +51,11 @@ pub fn greet(socket: &Socket, greeting: Greeting<BorrowedFd<'_>>) -> Result<(), 
     send(socket, GREETING | barrier | (greeting.bell % 64) as u8, &[greeting.ring, greeting.home])
 }
 
+pub fn confirm(socket: &Socket) {
+    // The socket has room, and a hang-up is reported by reading.
+    let _ = send(socket, ATTACHED, &[]);
+}
+
 pub fn wake(socket: &Socket) {
     // A full socket is readable already, and a hang-up is reported by reading.
     let _ = send(socket, WAKE, &[]);
@@ -68,6 +75,7 @@ pub fn bid_farewell(socket: &Socket, token: BorrowedFd<'_>) -> Result<(), Errno>
 pub struct Mailbox {
     /// `Err` if its descriptors did not fit under this process's limit.
     pub greeting: Option<Result<Greeting<OwnedFd>, Errno>>,
+    pub confirmed: bool,
     pub regions: VecDeque<OwnedFd>,
     farewell: Option<OwnedFd>,
     pub hung_up: bool,
@@ -91,6 +99,7 @@ impl Mailbox {
                 RecvAncillaryMessage::ScmRights(files) => Some(files),
                 _ => None,
             });
+            self.confirmed |= bytes[..len].contains(&ATTACHED);
             // A read stops after the first byte that has descriptors.
             self.sort(bytes[..len].last().copied(), files.flatten().collect());
         }

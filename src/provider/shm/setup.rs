@@ -2,13 +2,14 @@
 
 use std::{ffi::OsStr, os::fd::AsFd, sync::Arc, time::Duration};
 
-use socket2::{Domain, SockAddr};
+use rustix::io::Errno;
+use socket2::{Domain, SockAddr, Socket};
 
 use super::{
     Shm,
     arena::Arena,
     courier::{self, Greeting, Mailbox},
-    layout::{AREA, Pair, Segment},
+    layout::{AREA, Home, Pair, Segment},
     link::Link,
 };
 use crate::{
@@ -21,12 +22,43 @@ use crate::{
     },
 };
 
-/// A link whose peer is admitted and has yet to send its ring.
+/// A link whose peer is admitted. It is up once each side has mapped the other's ring: a send
+/// completes as soon as it is in the ring, so it must not go into one that nobody will read.
 pub struct Opening {
     tx: Segment<Pair>,
+    theirs: Option<Theirs>,
     dialed: Option<Slot>,
     address: Address,
     mailbox: Mailbox,
+}
+
+/// What the peer's greeting brought.
+struct Theirs {
+    ring: Segment<Pair>,
+    home: Segment<Home>,
+    bell: u32,
+    has_barrier: bool,
+}
+
+impl Opening {
+    /// Takes in what has come, and returns the peer's part once the link is ready.
+    fn advance(&mut self, socket: &Socket) -> Result<Option<Theirs>> {
+        self.mailbox.collect(socket);
+        if let Some(greeting) = self.mailbox.greeting.take() {
+            let Greeting { ring, home, bell, has_barrier } =
+                greeting.map_err(|cause| sockets::failure("take a peer's ring", &cause.into()))?;
+            let (ring, home) = (Segment::attach(ring.as_fd())?, Segment::attach(home.as_fd())?);
+            self.theirs = Some(Theirs { ring, home, bell, has_barrier });
+            courier::confirm(socket);
+        }
+        match self.theirs.take_if(|_| self.mailbox.confirmed) {
+            None if self.mailbox.hung_up => Err(Error::new(
+                ErrorKind::PeerLost,
+                "it hung up while linking (it is closing, or out of open files or memory)",
+            )),
+            theirs => Ok(theirs),
+        }
+    }
 }
 
 /// An abstract name, which vanishes with its socket.
@@ -79,14 +111,14 @@ impl Shm {
                 Event::Failed { link, slot, why } => sink.down(link, slot, why),
                 Event::Up { link, dialed, address } => match self.greet(link) {
                     Ok(tx) => {
-                        let opening = Opening { tx, dialed, address, mailbox: Mailbox::default() };
-                        self.opening.insert(link, opening);
-                        self.await_greeting(link, sink);
+                        let (theirs, mailbox) = Default::default();
+                        self.opening.insert(link, Opening { tx, theirs, dialed, address, mailbox });
+                        self.advance_opening(link, sink);
                     }
                     Err(why) => self.fail_opening(link, dialed, why, sink),
                 },
                 Event::Ready { link } if self.opening.contains_key(&link) => {
-                    self.await_greeting(link, sink)
+                    self.advance_opening(link, sink)
                 }
                 Event::Ready { link } => self.read_socket(link, sink),
             }
@@ -99,9 +131,11 @@ impl Shm {
         let (tx, file) = Segment::create()?;
         let (ring, home) = (file.as_fd(), self.home_file.as_fd());
         let greeting = Greeting { ring, home, bell: link, has_barrier: Scope::Host.enrol() };
-        courier::greet(self.board.socket(link), greeting)
-            .map_err(|cause| sockets::failure("pass a ring to a peer", &cause.into()))?;
-        Ok(tx)
+        match courier::greet(self.board.socket(link), greeting) {
+            // A hang-up is reported by reading.
+            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(tx),
+            Err(cause) => Err(sockets::failure("pass a ring to a peer", &cause.into())),
+        }
     }
 
     fn fail_opening(
@@ -120,43 +154,27 @@ impl Shm {
         }
     }
 
-    fn await_greeting(&mut self, index: LinkIndex, sink: &mut impl Sink) {
-        let mailbox = &mut self.opening.get_mut(&index).expect("it is opening").mailbox;
-        mailbox.collect(self.board.socket(index));
-        let greeting = match mailbox.greeting.take() {
-            Some(greeting) => {
-                greeting.map_err(|cause| sockets::failure("take a peer's ring", &cause.into()))
-            }
-            None if mailbox.hung_up => {
-                Err(Error::new(ErrorKind::PeerLost, "it hung up while linking"))
-            }
-            None => return,
-        };
-        let Opening { tx, dialed, address, mailbox } =
+    fn advance_opening(&mut self, index: LinkIndex, sink: &mut impl Sink) {
+        let opening = self.opening.get_mut(&index).expect("it is opening");
+        let Some(outcome) = opening.advance(self.board.socket(index)).transpose() else { return };
+        let Opening { tx, dialed, address, mailbox, .. } =
             self.opening.remove(&index).expect("it is opening");
-        let attached = greeting.and_then(|greeting| {
-            Ok((
-                Segment::attach(greeting.ring.as_fd())?,
-                Segment::attach(greeting.home.as_fd())?,
-                greeting,
-            ))
-        });
-        let (rx, peer, greeting) = match attached {
-            Ok(attached) => attached,
+        let theirs = match outcome {
+            Ok(theirs) => theirs,
             Err(why) => return self.fail_opening(index, dialed, why, sink),
         };
         let link = Link {
             tx,
             writer: Default::default(),
-            rx,
+            rx: theirs.ring,
             reader: Default::default(),
-            peer,
+            peer: theirs.home,
             slot: sink.up(index, dialed, &address),
-            bell: greeting.bell,
+            bell: theirs.bell,
             area: Arena::new(AREA),
             lane: None,
             copier: Default::default(),
-            watchable: greeting.has_barrier && Scope::Host.enrol(),
+            watchable: theirs.has_barrier && Scope::Host.enrol(),
             watched: false,
             reviewed: 0,
             refused: false,
