@@ -13,6 +13,13 @@ impl MemoryFile {
     #[cfg(target_os = "linux")]
     pub fn new(name: &str, len: usize) -> Result<Self> {
         use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+        use rustix::process::{Resource, getrlimit};
+        // Past this limit the kernel would end the process with SIGXFSZ.
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&it| it < len as u64) {
+            let why = format!("files are limited to {limit} bytes (raise that with ulimit -f)");
+            let doing = format!("make {len} bytes of shared memory");
+            return Err(Error::system(&doing, std::io::Error::other(why)));
+        }
         let make = || {
             let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
             ftruncate(&file, len as u64)?;
