@@ -22,16 +22,19 @@ pub fn charge(len: usize) -> usize {
 #[derive(Default)]
 pub struct Pool {
     cap: usize,
+    /// Apart from the floors.
     used: usize,
+    floors: usize,
 }
 
 impl Pool {
     pub fn new(cap: usize) -> Self {
-        Self { cap, used: 0 }
+        Self { cap, used: 0, floors: 0 }
     }
 
+    /// Few of very many peers use their floors at once, so those never take more than half.
     fn free(&self) -> usize {
-        self.cap.saturating_sub(self.used)
+        self.cap.saturating_sub(self.used + self.floors.min(self.cap / 2))
     }
 
     pub fn try_take(&mut self, amount: usize) -> bool {
@@ -66,12 +69,13 @@ pub struct Credit {
 
 impl Credit {
     pub fn open(pool: &mut Pool) -> Self {
-        pool.take(FLOOR);
+        pool.floors += FLOOR;
         Self { available: FLOOR, starvation_told: false, window: FLOOR, held: 0, owed: 0 }
     }
 
     pub fn close(&self, pool: &mut Pool) {
-        pool.give(self.window);
+        pool.floors -= FLOOR;
+        pool.give(self.window - FLOOR);
     }
 
     #[inline(always)]
@@ -171,5 +175,17 @@ mod tests {
         assert!(grants() < 20);
         (0..200).for_each(|_| _ = grants());
         assert!(pool.used < pool.cap / 3);
+    }
+
+    #[test]
+    fn windows_still_grow_among_very_many_peers() {
+        let mut pool = Pool::new(256 << 20);
+        let mut credits: Vec<_> = (0..100_000).map(|_| Credit::open(&mut pool)).collect();
+        while credits[0].on_starved(&mut pool).is_some() {}
+        assert_eq!(credits[0].window, CEILING);
+        assert!(pool.try_take(100 << 20) && !pool.try_take(100 << 20));
+        pool.give(100 << 20);
+        credits.iter().for_each(|credit| credit.close(&mut pool));
+        assert_eq!(pool.free(), pool.cap);
     }
 }
