@@ -9,7 +9,7 @@ use super::{
     Carrier, Host, Reliable,
     carrier::MIN_DATAGRAM,
     host::Micros,
-    link::Link,
+    link::{Dial, Link, Step},
     path::Path,
     wire::{self, Head, Key},
 };
@@ -18,7 +18,7 @@ use crate::{
     error::{Error, ErrorKind},
     provider::{
         contract::{LinkIndex, Sink},
-        sockets::{Handshake, Hello, Proof, Refusal, Reply, check_preamble},
+        sockets::{Handshake, Refusal, Reply, check_preamble},
     },
 };
 
@@ -27,19 +27,6 @@ const CHALLENGES: usize = 28_000;
 /// Nor is one remembered for much longer than this.
 const MEMORY: Micros = 5_000_000;
 const LONGEST_DATAGRAM: usize = 16_000;
-
-pub struct Dial {
-    pub to: Address,
-    handshake: Handshake,
-    step: Step,
-    /// Why some endpoint turned it away.
-    pub refusal: Option<Refusal>,
-}
-
-enum Step {
-    Greeting(Hello),
-    Proving(Box<Proof>),
-}
 
 /// The challenges that wait for a proof. Each admits once, so a late copy of a proof starts nothing.
 #[derive(Default)]

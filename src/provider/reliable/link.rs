@@ -4,14 +4,19 @@ use bytemuck::bytes_of;
 
 use super::{
     Carrier,
-    admission::Dial,
     host::Micros,
     path::Path,
     receiving::Incoming,
     sending::{Counts, Outgoing},
     wire::{self, Head, Key, SPAN},
 };
-use crate::provider::contract::Slot;
+use crate::{
+    address::Address,
+    provider::{
+        contract::Slot,
+        sockets::{Handshake, Hello, Proof, Refusal},
+    },
+};
 
 pub const NEVER: Micros = Micros::MAX;
 const DIAL_PATIENCE: Micros = 10_000;
@@ -47,6 +52,19 @@ pub struct Busy {
     pub round: u64,
     /// Whether it is among the links with something to transmit.
     pub listed: bool,
+}
+
+pub struct Dial {
+    pub to: Address,
+    pub handshake: Handshake,
+    pub step: Step,
+    /// Why some endpoint turned it away.
+    pub refusal: Option<Refusal>,
+}
+
+pub enum Step {
+    Greeting(Hello),
+    Proving(Box<Proof>),
 }
 
 /// A wait for an answer.

@@ -2,6 +2,7 @@
 //!
 //! A refusal means that the process is gone. A connection that stays open means that its kernel
 //! lives and it does not run, since a running endpoint hangs up on the nonsense that it is sent.
+//! Or else another program has the port, which a [`Suspicion`] finds out.
 
 use std::{
     io::{self, ErrorKind, Read},
@@ -16,7 +17,11 @@ use socket2::Socket;
 use super::host::Testimony;
 use crate::{
     address::Address,
-    provider::{contract::LinkIndex, sockets, tcp::Interfaces},
+    provider::{
+        contract::LinkIndex,
+        sockets::{self, Suspicion},
+        tcp::Interfaces,
+    },
 };
 
 /// Bounds the descriptors that this takes.
@@ -36,7 +41,8 @@ pub struct Witnesses {
 
 struct Witness {
     calls: Vec<(SocketAddr, Socket)>,
-    connected: bool,
+    /// Once a call is connected.
+    suspicion: Option<Suspicion>,
     refused: Option<SocketAddr>,
     /// For how long the peer's kernel has not answered.
     silence: Duration,
@@ -56,14 +62,15 @@ impl Witnesses {
     pub fn inquire(&mut self, link: LinkIndex, peer: &Address) -> Testimony {
         let now = Instant::now();
         if !self.called.contains_key(&link) && self.called.len() == MOST {
-            let served = |_: &_, old: &mut Witness| old.connected && now > old.started + TERM;
+            let served =
+                |_: &_, old: &mut Witness| old.suspicion.is_some() && now > old.started + TERM;
             if self.called.extract_if(served).next().is_none() {
                 return Testimony::Patience;
             }
         }
         let witness = self.called.entry(link).or_insert_with(|| Witness {
             calls: Vec::new(),
-            connected: false,
+            suspicion: None,
             refused: None,
             silence: Duration::ZERO,
             started: now,
@@ -93,7 +100,7 @@ impl Witness {
     fn note(&mut self, place: SocketAddr, cause: &io::Error) {
         match cause.kind() {
             ErrorKind::ConnectionRefused => self.refused = Some(place),
-            ErrorKind::TimedOut if self.connected => self.silence = Duration::MAX,
+            ErrorKind::TimedOut if self.suspicion.is_some() => self.silence = Duration::MAX,
             _ => {}
         }
     }
@@ -107,7 +114,8 @@ impl Witness {
                     if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected) =>
                 {
                     if socket.peer_addr().is_ok() {
-                        if !self.connected {
+                        if self.suspicion.is_none() {
+                            self.suspicion = Some(Suspicion::new(place, timeout));
                             let _ = socket.send_with_flags(b"?", sockets::SEND_FLAGS);
                         }
                         (connected, self.calls) = (true, vec![(place, socket)]);
@@ -119,7 +127,10 @@ impl Witness {
                 Err(cause) => self.note(place, &cause),
             }
         }
-        self.connected = connected;
+        self.suspicion.take_if(|_| !connected);
+        if self.suspicion.as_mut().is_some_and(|it| it.is_confirmed(self.looked)) {
+            return Testimony::Gone(sockets::STRANGER.into());
+        }
         match self.refused {
             Some(place) if self.calls.is_empty() || self.silence >= HEAD_START => Testimony::Gone(
                 format!("it has exited, or has not started yet ({place} refuses connections)"),

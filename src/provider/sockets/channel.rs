@@ -17,6 +17,8 @@ pub(crate) const SEND_FLAGS: i32 =
 pub(super) enum Stop {
     Refused(Refusal),
     HungUp,
+    /// What took the call says nothing, and is no endpoint.
+    Stranger,
     Failed(io::Error),
 }
 

@@ -13,6 +13,7 @@ use super::{
     handshake::{Handshake, Refusal},
     office::Office,
     options,
+    suspicion::{STRANGER, Suspicion},
 };
 use crate::{
     address::Address,
@@ -45,9 +46,15 @@ struct Attempt {
 }
 
 enum State {
-    Waiting { until: Instant },
-    Connecting { channel: Channel, deadline: Instant },
-    Greeted(Channel, Handshake),
+    Waiting {
+        until: Instant,
+    },
+    Connecting {
+        channel: Channel,
+        deadline: Instant,
+    },
+    /// A Unix socket has its owner in its name, and is above suspicion.
+    Greeted(Channel, Handshake, Option<Suspicion>),
     Proved(Channel, Handshake),
     Admitted(Socket),
     Failed(Stop),
@@ -100,6 +107,7 @@ impl Dial {
     pub fn alarm(&self) -> Option<Instant> {
         let alarms = self.attempts.iter().filter_map(|attempt| match attempt.state {
             State::Waiting { until: at } | State::Connecting { deadline: at, .. } => Some(at),
+            State::Greeted(.., Some(ref suspicion)) => Some(suspicion.due()),
             _ => None,
         });
         alarms.chain(self.next_start()).min().filter(|_| self.proving().is_none())
@@ -205,10 +213,14 @@ impl Attempt {
                 }
                 let (handshake, hello) = Handshake::hello(to, office.nonces.next());
                 channel.send(&hello);
-                self.state.carry(|channel| State::Greeted(channel, handshake), now);
+                let suspicion = self.place.as_socket().map(|at| Suspicion::new(at, office.timeout));
+                self.state.carry(|channel| State::Greeted(channel, handshake, suspicion), now);
             }
-            State::Greeted(channel, handshake) => {
-                let Some(challenge) = channel.receive_checked()? else { return Ok(false) };
+            State::Greeted(channel, handshake, suspicion) => {
+                let Some(challenge) = channel.receive_checked()? else {
+                    let stranger = suspicion.as_mut().is_some_and(|it| it.is_confirmed(now));
+                    return if stranger { Err(Stop::Stranger) } else { Ok(false) };
+                };
                 let mut handshake = *handshake;
                 channel.send(&handshake.prove(&office.me, &challenge)?);
                 self.state.carry(|channel| State::Proved(channel, handshake), now);
@@ -231,7 +243,7 @@ impl State {
     fn into_channel(self) -> Option<Channel> {
         match self {
             Self::Connecting { channel, .. }
-            | Self::Greeted(channel, _)
+            | Self::Greeted(channel, ..)
             | Self::Proved(channel, _) => Some(channel),
             _ => None,
         }
@@ -262,6 +274,7 @@ fn explain(stop: &Stop) -> String {
     use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, TimedOut};
     match stop {
         Stop::HungUp => "it hung up (is the peer closing, or another program there?)".into(),
+        Stop::Stranger => STRANGER.into(),
         Stop::Refused(why) => why.explain(),
         Stop::Failed(cause) => match cause.kind() {
             ConnectionRefused => {

@@ -8,6 +8,7 @@ pub(super) mod fuzz;
 mod handshake;
 mod office;
 mod options;
+mod suspicion;
 mod switchboard;
 #[cfg(test)]
 mod tests;
@@ -17,4 +18,5 @@ pub(crate) use handshake::{
     Handshake, Hello, Identity, Nonces, Proof, Refusal, Reply, check_preamble,
 };
 pub(crate) use options::{call, describe, failure, is_out_of_files, limit_silence, open};
+pub(crate) use suspicion::{STRANGER, Suspicion};
 pub(crate) use switchboard::{Event, Switchboard};

@@ -1,6 +1,6 @@
 use std::{
     io::{Read, Write},
-    net::{SocketAddr, TcpListener, TcpStream},
+    net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -208,7 +208,8 @@ fn a_silent_host_times_out() {
 #[test]
 fn a_stopped_acceptor_is_awaited_and_admits_one_of_the_attempts() {
     let mut a = Side::with(&loopback(), 8, None, Duration::from_secs(1));
-    let mut b = Side::new();
+    let with_its_udp_port = |b: Side| Some((UdpSocket::bind(b.place.as_socket()?).ok()?, b));
+    let (_held, mut b) = std::iter::repeat_with(Side::new).find_map(with_its_udp_port).unwrap();
     a.board.dial(vec![b.place.clone(); 3], &b.address, SLOT);
     let start = Instant::now();
     run([&mut a], |_| start.elapsed() > Duration::from_millis(2500));

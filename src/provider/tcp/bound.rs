@@ -21,7 +21,7 @@ const TRIES_FOR_ANY_PORT: usize = 100;
 
 pub(crate) struct Bound {
     pub listeners: Vec<Socket>,
-    /// At the same addresses and port, if `udp` is allowed.
+    /// At the same addresses and port. Even unread, they tell a stopped endpoint from a stranger.
     pub datagram_sockets: Vec<UdpSocket>,
     pub interfaces: Interfaces,
     offers: Offers,
@@ -34,7 +34,7 @@ impl Bound {
     pub fn new(settings: &Settings, serve: Option<SocketAddr>, offers: Offers) -> Result<Self> {
         let interfaces = Interfaces::find(&settings.interfaces)?;
         let Listening { listeners, datagram_sockets, port } = match serve {
-            Some(place) => listen(&[place.ip()], place.port(), offers).map_err(|cause| {
+            Some(place) => listen(&[place.ip()], place.port()).map_err(|cause| {
                 let advice = "give an address of this host, and a port that is free";
                 let cause = sockets::describe(&cause);
                 Error::new(ErrorKind::System, format!("cannot serve at {place}: {cause}; {advice}"))
@@ -45,7 +45,7 @@ impl Bound {
                 let mut ips: Vec<_> = ips.map(widen).collect();
                 ips.sort();
                 ips.dedup();
-                listen_within(&ips, settings.ports.clone(), offers)?
+                listen_within(&ips, settings.ports.clone())?
             }
         };
         let advertised = settings.advertised;
@@ -86,15 +86,11 @@ struct Listening {
     port: u16,
 }
 
-fn listen_within(
-    ips: &[IpAddr],
-    range: Option<RangeInclusive<u16>>,
-    offers: Offers,
-) -> Result<Listening> {
+fn listen_within(ips: &[IpAddr], range: Option<RangeInclusive<u16>>) -> Result<Listening> {
     // Two endpoints that race for a port can both lose it, hence the second pass.
     let (ports, passes) = range.clone().map_or((0..=0, TRIES_FOR_ANY_PORT), |range| (range, 2));
     for port in std::iter::repeat_n(ports, passes).flatten() {
-        match listen(ips, port, offers) {
+        match listen(ips, port) {
             Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {}
             Err(cause) if port != 0 => {
                 return Err(sockets::failure(
@@ -116,7 +112,7 @@ fn listen_within(
 }
 
 /// Listens on one port, or if that is 0 on any one, at each of `ips`.
-fn listen(ips: &[IpAddr], mut port: u16, offers: Offers) -> io::Result<Listening> {
+fn listen(ips: &[IpAddr], mut port: u16) -> io::Result<Listening> {
     let (mut listeners, mut datagram_sockets) = (Vec::new(), Vec::new());
     for &ip in ips {
         let place = SocketAddr::new(ip, port);
@@ -130,14 +126,12 @@ fn listen(ips: &[IpAddr], mut port: u16, offers: Offers) -> io::Result<Listening
         listener.listen(i32::MAX)?;
         port = listener.local_addr()?.as_socket().map_or(port, |place| place.port());
         listeners.push(listener);
-        if offers.contains(Offers::UDP) {
-            let socket = Socket::new(Domain::for_address(place), Type::DGRAM, None)?;
-            if ip.is_ipv6() {
-                socket.set_only_v6(true)?;
-            }
-            socket.bind(&SocketAddr::new(ip, port).into())?;
-            datagram_sockets.push(socket.into());
+        let socket = Socket::new(Domain::for_address(place), Type::DGRAM, None)?;
+        if ip.is_ipv6() {
+            socket.set_only_v6(true)?;
         }
+        socket.bind(&SocketAddr::new(ip, port).into())?;
+        datagram_sockets.push(socket.into());
     }
     Ok(Listening { listeners, datagram_sockets, port })
 }

@@ -19,7 +19,7 @@ mod watchdog;
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{SocketAddr, UdpSocket},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -80,6 +80,8 @@ pub(crate) struct Tcp {
     shortest_timeout: Duration,
     /// If not, it only listens, so that peers can tell whether this endpoint lives.
     carries: bool,
+    /// Those that `udp` has not taken.
+    _datagram_sockets: Vec<UdpSocket>,
 }
 
 impl Tcp {
@@ -111,6 +113,7 @@ impl Tcp {
             timeout: settings.timeout,
             shortest_timeout: settings.timeout,
             carries: settings.allows(ProviderName::Tcp),
+            _datagram_sockets: bound.datagram_sockets,
         })
     }
 
