@@ -83,6 +83,8 @@ pub struct Routing {
     pub provider: u8,
     /// A bit for each route that has had its turn.
     pub tried: u16,
+    /// A bit for each route whose dial has failed slowly since the last link, as silence does.
+    pub silent: u16,
     /// The peer has refused a connection for lack of room.
     pub rebuffed: bool,
     /// The lane's frames, both ways, as of the last tick.

@@ -28,7 +28,8 @@ impl Engine {
         routes.filter(|&of| of == provider).count() > 1
     }
 
-    /// Where frames are kept, or will be, a route that failed a moment ago gets a second chance.
+    /// Where frames are kept, or will be, a route that failed a moment ago gets a second chance,
+    /// unless it was silent: that would multiply the timeout.
     fn is_persistent(&self, slot: Slot) -> bool {
         let session = &self.state.contacts[slot].session;
         session.outlet.keeps || self.has_spare(slot, session.routing.provider)
@@ -57,7 +58,9 @@ impl Engine {
             let why = "no provider in use here can reach it; see TAGWIRE_PROVIDERS and TAGWIRE_IFACE on both sides";
             contact.trouble = Some(Box::new(Error::new(ErrorKind::PeerLost, why)));
         }
-        if !refused && usize::from(routing.failed_dials) < tries && routing.breaks < breaks {
+        let hopeful = usize::from(routing.failed_dials) < tries
+            && (routing.silent.count_ones() as usize) < routes;
+        if !refused && hopeful && routing.breaks < breaks {
             self.dial_best(slot);
         } else if refused || dials().next().is_none() {
             self.bury(slot);
@@ -73,7 +76,7 @@ impl Engine {
         let dialing = routing.ties.iter().filter(|tie| !tie.up).fold(0, |all, tie| all | tie.bit());
         let best = |excluded: u16| {
             let routes = self.providers.routes(&contact.address).zip(0..);
-            let open = routes.filter(|&(_, route)| excluded & 1 << route == 0);
+            let open = routes.filter(|&(_, route)| (excluded | routing.silent) & 1 << route == 0);
             let costly = |provider| thrifty && census.class_of(provider) == Class::Connected;
             open.min_by_key(|&(provider, _)| costly(provider)).map(|(_, route)| route)
         };

@@ -53,7 +53,7 @@ impl State {
         if !session.outlet.started() {
             session.routing.provider = link.provider();
         }
-        session.routing.failed_dials = 0;
+        (session.routing.failed_dials, session.routing.silent) = (0, 0);
         self.reconsider(slot);
         slot
     }
@@ -81,6 +81,7 @@ impl State {
             return self.reconsider(slot);
         } else if !tie.spare {
             routing.failed_dials = routing.failed_dials.saturating_add(1);
+            routing.silent |= if tie.age >= 2 { tie.bit() } else { 0 };
         }
         let why = match why.kind() {
             ErrorKind::Busy => Error::new(ErrorKind::PeerLost, why.to_string()),
