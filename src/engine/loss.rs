@@ -1,5 +1,7 @@
 //! The end of a session with a peer: failing what is pending and keeping what has arrived.
 
+use hashbrown::HashSet;
+
 use super::{
     contact::{Sought, Tie},
     records::{Destination, Message, Payload},
@@ -103,7 +105,7 @@ impl State {
     }
 
     /// A message that arrived whole stays receivable. One that did not was never sent, as far as
-    /// matching goes.
+    /// matching goes, unless a later one would then pass for it: it stays to fail its receive.
     fn keep_whole_messages(&mut self, slot: Slot, error: ErrorKind) {
         if self.contacts[slot].messages == 0 {
             return;
@@ -116,6 +118,7 @@ impl State {
             let transfer = match message.payload {
                 Payload::Streaming(index) => Some(&mut inbound[index as usize]),
                 Payload::Announced(_) => None,
+                Payload::Lost(_) => return false,
                 _ => return true,
             };
             let whole = transfer.and_then(|transfer| match &mut transfer.to {
@@ -136,8 +139,12 @@ impl State {
         let mut freed = 0;
         for unexpected in queues.iter_mut().map(|queues| &mut queues.unexpected) {
             let theirs = unexpected.iter().filter(|(_, envelope, _)| envelope.source == slot);
-            for index in theirs.map(|(index, ..)| index).collect::<Vec<_>>() {
-                if !detach(unexpected.get_mut(index).expect("just listed")) {
+            let theirs: Vec<_> = theirs.map(|(index, it, _)| (index, it.group)).collect();
+            let mut followed = HashSet::new();
+            for (index, group) in theirs.into_iter().rev() {
+                if detach(unexpected.get_mut(index).expect("just listed")) {
+                    followed.insert(group);
+                } else if !followed.contains(&group) {
                     freed += unexpected.remove(index).1.charge as usize;
                     contacts[slot].messages -= 1;
                 }
