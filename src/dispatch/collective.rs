@@ -270,7 +270,7 @@ impl Background {
         let (endpoint, waker) = (&dispatcher.endpoint, Waker::from(Arc::clone(&self)));
         // While the application polls, handing the endpoint over would only get in its way.
         let is_about = thread::current().id() == self.starter;
-        while dispatcher.unattended.lock().contains_key(&self.driver) {
+        while !endpoint.is_closed() && dispatcher.unattended.lock().contains_key(&self.driver) {
             if if is_about { endpoint.notify_lazily(&waker) } else { endpoint.notify(&waker) } {
                 return;
             }

@@ -90,7 +90,11 @@ impl Parking {
 impl Dispatcher {
     /// Makes sure that the sleepers hear of the next entry.
     pub(super) fn arm(self: &Arc<Self>) {
-        while self.needs_arming() && !self.endpoint.notify(&Arc::clone(self).into()) {
+        let endpoint = &self.endpoint;
+        while !endpoint.is_closed()
+            && self.needs_arming()
+            && !endpoint.notify(&Arc::clone(self).into())
+        {
             self.hear_news();
         }
     }

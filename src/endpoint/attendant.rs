@@ -85,6 +85,8 @@ struct Attendant {
     /// The application's counts when last seen.
     polls: u32,
     calls: u32,
+    /// The application has made no call for long. Its peers may be waiting for room, to close.
+    deserted: bool,
 }
 
 pub fn spawn(
@@ -92,7 +94,7 @@ pub fn spawn(
     prompt: UnixStream,
     alarms: Arc<Alarms>,
 ) -> io::Result<JoinHandle<()>> {
-    let attendant = Attendant { core, prompt, alarms, polls: 0, calls: 0 };
+    let attendant = Attendant { core, prompt, alarms, polls: 0, calls: 0, deserted: false };
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: both sets are filled before they are read. The thread inherits the full mask, so
     // that the application's signals go to the application's threads.
@@ -120,12 +122,17 @@ impl Attendant {
             if last_overdue.elapsed() >= OVERDUE {
                 last_overdue = Instant::now();
                 self.core.overdue.store(true, Ordering::Relaxed);
+                self.core.keep_watch();
             }
             let polled = self.has_polled();
             duty = match (duty, woken) {
                 _ if self.core.handed_over.swap(false, Ordering::Acquire) => self.serve(None),
                 (Duty::Off | Duty::Watch(_), Woken::Alarm) => self.serve(Some(GRACE)),
-                (Duty::Off, Woken::Timeout) => Duty::Off,
+                (Duty::Off, Woken::Timeout) if polled => Duty::Off,
+                (Duty::Off, Woken::Timeout) => {
+                    self.deserted = true;
+                    self.serve(Some(GRACE))
+                }
                 (Duty::Watch(grace), _) if polled => Duty::Watch(longer(grace)),
                 (_, Woken::Prompt) => Duty::Watch(GRACE),
                 (Duty::Watch(grace), Woken::Timeout) => self.serve(Some(grace)),
@@ -147,6 +154,7 @@ impl Attendant {
         loop {
             let mut locked = core.locked.borrow();
             visited |= std::mem::replace(&mut self.calls, locked.calls) != locked.calls;
+            self.deserted &= !visited;
             if core.overdue.swap(false, Ordering::Relaxed) {
                 locked.engine.tick();
             }
@@ -156,7 +164,7 @@ impl Attendant {
             }
             let lingering = busy_at.is_some_and(|at| at.elapsed() < LINGER);
             let duty = match grace {
-                _ if !locked.needs_attendance() => Some(Duty::Off),
+                _ if !locked.needs_attendance() && !self.deserted => Some(Duty::Off),
                 _ if self.has_polled() || core.stopping.load(Ordering::Relaxed) => {
                     Some(Duty::Watch(GRACE))
                 }

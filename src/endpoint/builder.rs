@@ -14,6 +14,7 @@ use super::{
     attendant::{self, Alarms},
     core::{Core, Locked},
     lock::BiasedLock,
+    sentry::Sentry,
 };
 use crate::{
     address::Address,
@@ -59,7 +60,7 @@ impl Builder {
         Self { settings: Some(settings), ..self }
     }
 
-    /// What to call the endpoint in its statistics.
+    /// What to call the endpoint in its statistics and hang reports.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -71,7 +72,8 @@ impl Builder {
     }
 
     /// Has the progress thread serve incoming traffic too. By default it steps in only for what
-    /// this endpoint has to send, for open regions, and while a caller sleeps.
+    /// this endpoint has to send, for open regions, while a caller sleeps, and once the application
+    /// has made no call for a second or so.
     pub fn auto_progress(self, auto_progress: bool) -> Self {
         Self { auto_progress, ..self }
     }
@@ -154,6 +156,10 @@ impl Builder {
             attended: false,
             auto_progress: self.auto_progress,
         };
+        let process = std::process::id();
+        let name = self.name.unwrap_or_else(|| format!("process {process}"));
+        // Only a progress thread keeps watch.
+        let sentry = prompt.as_ref().map(|_| Sentry::new(&name, address.id(), settings));
         let core = Core {
             // SAFETY: promised to `serialized`.
             locked: unsafe { BiasedLock::new(locked, self.serialized) },
@@ -163,12 +169,12 @@ impl Builder {
             handed_over: false.into(),
             stopping: false.into(),
             prompt,
+            sentry: sentry.unwrap_or_default().into(),
         };
-        let process = std::process::id();
         Endpoint(Arc::new(Inner {
             core: Arc::new(core),
             address,
-            name: self.name.unwrap_or_else(|| format!("process {process}")),
+            name,
             prints_stats: settings.stats,
             crowded: self.crowded.into(),
             signals: 0.into(),

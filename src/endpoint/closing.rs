@@ -7,7 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Endpoint, Inner, attendant::OVERDUE, core::Core};
+use super::{
+    Endpoint, Inner,
+    attendant::{Alarms, OVERDUE},
+    core::Core,
+};
 use crate::engine::Engine;
 
 /// With no thread there is no way to sleep, and the peer may be waiting for this very thread.
@@ -58,10 +62,16 @@ impl Endpoint {
     /// reported complete, and hangs up. Afterwards no buffer or region is touched, and posting
     /// fails with `BadState`.
     ///
-    /// If a link is full, this waits until its peer reads from it or dies;
-    /// [`abort`](Self::abort) the peer first to give up what is on it.
+    /// A peer that computes takes what it is owed through its progress thread. One that is stopped
+    /// with a full link is waited for, until it goes on or dies, or until any thread
+    /// [aborts](Self::abort) it.
     pub fn close(&self) {
         self.0.close();
+    }
+
+    /// Whether [`Self::close`] has been called.
+    pub fn is_closed(&self) -> bool {
+        self.0.core.stopping.load(Ordering::Relaxed)
     }
 }
 
@@ -77,40 +87,23 @@ impl Inner {
         let core = &self.core;
         core.stopping.store(true, Ordering::Release);
         core.prompt();
-        // Of several threads that close at once, any may be the one to drain, and need the alarms.
-        let (attendant, alarms) = (self.thread.lock().as_mut())
-            .map_or((None, None), |(attendant, alarms)| (attendant.take(), Some(alarms.clone())));
+        let attendant = self.thread.lock().as_mut().and_then(|(attendant, _)| attendant.take());
         // A waker may drop the last handle on the progress thread itself.
         if let Some(attendant) = attendant.filter(|it| it.thread().id() != thread::current().id()) {
             let _ = attendant.join();
         }
 
-        let mut locked = core.locked.borrow();
-        let engine = &mut locked.engine;
-        if !engine.begin_closing() {
+        // Other threads that close wait here until all is over.
+        let mut attendance = self.thread.lock();
+        if !core.locked.borrow().engine.begin_closing() {
             return;
         }
-        let mut ticked = Instant::now();
-        for round in 0.. {
-            if alarms.is_some() && ticked.elapsed() >= OVERDUE {
-                ticked = Instant::now();
-                engine.tick();
-            }
-            let happened = engine.progress_thoroughly(true);
-            match &alarms {
-                _ if engine.owes_nothing() => break,
-                None if round == SIMULATED_ROUNDS => break,
-                Some(alarms) if !happened => {
-                    alarms.await_traffic(
-                        engine.doze().map_or(LONGEST_NAP, |nap| nap.min(LONGEST_NAP)),
-                    );
-                }
-                _ => {}
-            }
-        }
-        engine.end_closing();
-        *self.thread.lock() = None;
-        let carried = traffic(engine);
+        self.drain(attendance.take().as_ref().map(|(_, alarms)| &**alarms));
+        core.sentry.lock().stand_down();
+        let mut locked = core.locked.borrow();
+        locked.engine.end_closing();
+        drop(attendance);
+        let carried = traffic(&locked.engine);
         Core::wake(locked, |_| true);
 
         for Traffic { provider, messages, bytes, one_sided, rdma, received } in
@@ -123,6 +116,30 @@ impl Inner {
             );
             // One write, so that ranks' lines do not mix.
             let _ = std::io::stderr().write_all(line.as_bytes());
+        }
+    }
+
+    /// Drives the engine until it owes nothing. It sleeps unlocked, so that a peer can be aborted.
+    fn drain(&self, alarms: Option<&Alarms>) {
+        let mut ticked = Instant::now();
+        for round in 0.. {
+            if alarms.is_some() && ticked.elapsed() >= OVERDUE {
+                ticked = Instant::now();
+                self.core.locked.borrow().engine.tick();
+                self.core.keep_watch();
+            }
+            let mut locked = self.core.locked.borrow();
+            let happened = locked.engine.progress_thoroughly(true);
+            match alarms {
+                _ if locked.engine.owes_nothing() => break,
+                None if round == SIMULATED_ROUNDS => break,
+                Some(alarms) if !happened => {
+                    let nap = locked.engine.doze().map_or(LONGEST_NAP, |nap| nap.min(LONGEST_NAP));
+                    drop(locked);
+                    alarms.await_traffic(nap);
+                }
+                _ => {}
+            }
         }
     }
 }

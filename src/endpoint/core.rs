@@ -7,9 +7,13 @@ use std::{
     task::Waker,
 };
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::lock::{BiasedLock, Guard};
+use super::{
+    lock::{BiasedLock, Guard},
+    sentry::Sentry,
+};
 use crate::{completion::Completion, engine::Engine, hint::rarely};
 
 /// Somebody to wake, once, at the next entry or counter change.
@@ -49,6 +53,7 @@ pub struct Core {
     pub stopping: AtomicBool,
     /// Wakes the progress thread, if there is one.
     pub prompt: Option<UnixStream>,
+    pub sentry: Mutex<Sentry>,
 }
 
 #[inline(always)]
@@ -133,6 +138,16 @@ impl Core {
         self.overdue.store(false, Ordering::Relaxed);
         engine.tick();
         engine.progress_thoroughly(true)
+    }
+
+    /// Prints a hang report if one is due.
+    pub fn keep_watch(&self) {
+        let mut sentry = self.sentry.lock();
+        let report = sentry.is_alert().then(|| sentry.report(&self.locked.borrow().engine));
+        if let Some(report) = report.flatten() {
+            // One write, so that ranks' lines do not mix.
+            let _ = std::io::stderr().write_all(report.as_bytes());
+        }
     }
 
     pub fn prompt(&self) {

@@ -1,11 +1,11 @@
 //! Counters: outcomes summed instead of listed.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use super::Endpoint;
 use crate::{
     completion::{Events, Unit},
-    engine::Count,
+    engine::{Count, closed},
     error::{Error, ErrorKind, Result},
 };
 
@@ -101,16 +101,14 @@ impl Counter {
         let mut now = (0, errors);
         let ended = self.endpoint.wait_until(timeout, || {
             now = self.values();
-            now.0 >= threshold
-                || now.1 != errors
-                || self.endpoint.0.core.stopping.load(Ordering::Relaxed)
+            now.0 >= threshold || now.1 != errors || self.endpoint.is_closed()
         });
         match now {
             (value, _) if value >= threshold => Ok(value),
             (_, now) if now != errors => {
                 Err(Error::new(ErrorKind::Cancelled, "a counted operation failed"))
             }
-            _ if ended => Err(Error::new(ErrorKind::BadState, "the endpoint is closed")),
+            _ if ended => Err(closed()),
             _ => Err(ErrorKind::TimedOut.into()),
         }
     }

@@ -9,6 +9,8 @@ mod lock;
 mod messages;
 mod one_sided;
 mod peers;
+mod sentry;
+mod signals;
 mod waiting;
 
 use std::{
@@ -86,6 +88,22 @@ impl Endpoint {
             #[inline(always)]
             |locked| call(&mut locked.engine),
         )
+    }
+
+    /// The lines of a hang report: the posted receives, unexpected messages and pending sends by
+    /// peer, group and tag, and whatever else waits for a peer.
+    ///
+    /// ```
+    /// use tagwire::{Endpoint, Options, Tag};
+    /// let endpoint = Endpoint::builder().build()?;
+    /// let me = endpoint.insert(endpoint.address())?;
+    /// endpoint.inject(me, 0, Tag::mpi(7), b"hello", Options::default())?;
+    /// while endpoint.progress() {}
+    /// assert_eq!(endpoint.pending(), ["1 unexpected message from peer 0, group 0, tag 7 (5 bytes)"]);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn pending(&self) -> Vec<String> {
+        self.engine(|engine| engine.pending())
     }
 
     /// The current value of a size option, in bytes.

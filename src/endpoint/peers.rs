@@ -63,6 +63,14 @@ impl Endpoint {
         self.engine(|engine| engine.set_user_id(peer, id))
     }
 
+    /// Has [hang reports](Self::pending) call the peer `label`, such as "rank 3".
+    ///
+    /// # Errors
+    /// `Invalid` if the index is unused.
+    pub fn set_label(&self, peer: Peer, label: &str) -> Result<()> {
+        self.engine(|engine| engine.set_label(peer, label))
+    }
+
     /// Frees an index. What the peer sends from now on comes from a stranger.
     ///
     /// # Errors
@@ -74,8 +82,10 @@ impl Endpoint {
     /// Ends every pending operation with the peer as `Cancelled`, without its help, and hangs up on
     /// it. Their buffers are not touched again. The peer stays in the table and may come back.
     ///
+    /// It also frees a [`close`](Self::close) on another thread that waits for the peer.
+    ///
     /// # Errors
-    /// `Invalid` if the index is unused.
+    /// `Invalid` if the index is unused, and `BadState` once closing has no use for the peer.
     pub fn abort(&self, peer: Peer) -> Result<()> {
         self.engine(|engine| engine.abort(peer))
     }

@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     completion::Completion,
+    engine::closed,
     error::{Error, ErrorKind, Result},
 };
 
@@ -118,7 +119,7 @@ impl Endpoint {
         self.wait_until(timeout, || {
             taken = self.poll(&mut each);
             taken > 0
-                || inner.core.stopping.load(Ordering::Relaxed)
+                || self.is_closed()
                 || (inner.signalled.load(Ordering::Relaxed)
                     && inner.signalled.swap(false, Ordering::Acquire))
                 || inner.signals.load(Ordering::Acquire) != signals
@@ -158,10 +159,14 @@ impl Endpoint {
         Core::wake(self.0.core.locked.lock(), |_| true);
     }
 
-    /// Returns whether the queue was empty and no counter had changed unseen.
+    /// Returns whether the endpoint was open, its queue empty, and no counter had changed unseen.
     fn enlist(&self, waker: &Waker, curious: bool) -> bool {
         let mut sleeper = Some(Sleeper { waker: waker.clone(), curious });
         self.0.core.call(|locked| {
+            // Closing wakes sleepers once, and nothing would wake a later one.
+            if self.is_closed() {
+                return false;
+            }
             // With sleepers about, every call ends by taking the news.
             let stale = locked.sleepers.is_empty() && locked.engine.take_news().outcome;
             // The news of a counter may have gone to an earlier sleeper.
@@ -181,7 +186,8 @@ impl Endpoint {
     }
 
     /// Hands the endpoint to its progress thread, which wakes `waker` once, at the next entry,
-    /// counter change or signal. Returns false, doing nothing, if there is news already.
+    /// counter change or signal, or on closing. Returns false, doing nothing, if there is news
+    /// already or the endpoint [is closed](Self::is_closed).
     pub fn notify(&self, waker: &Waker) -> bool {
         let quiet = self.enlist(waker, false);
         if quiet {
@@ -218,11 +224,16 @@ impl Endpoint {
     /// Call before every sleep on [`Self::descriptor`].
     ///
     /// # Errors
-    /// `Again` if there is news: read the queue and the counters, then retry.
+    /// `Again` if there is news: read the queue and the counters, then retry. `BadState` once the
+    /// endpoint is closed.
     pub fn trywait(&self) -> Result<()> {
         let descriptor = self.wait_descriptor()?;
         while (&descriptor.reader).read(&mut [0; 64]).is_ok_and(|len| len == 64) {}
-        if self.notify(&descriptor.clone().into()) { Ok(()) } else { Err(ErrorKind::Again.into()) }
+        match self.notify(&descriptor.clone().into()) {
+            true => Ok(()),
+            false if self.is_closed() => Err(closed()),
+            false => Err(ErrorKind::Again.into()),
+        }
     }
 }
 

@@ -21,6 +21,7 @@ mod lifecycle;
 mod loss;
 mod outbound;
 mod peers;
+mod pending;
 mod progress;
 mod queue;
 mod rdma;
@@ -37,6 +38,8 @@ mod staging;
 mod state;
 mod table;
 mod target;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod wire;
 
@@ -44,6 +47,7 @@ pub use sizes::SizeOption;
 pub(crate) use {
     budget::Budget,
     initiator::Atomic,
+    peers::closed,
     regions::{Allocation, Mapping},
     reports::Count,
     state::Engine,

@@ -4,13 +4,14 @@ use super::{
     contact::Held,
     rdma::WORTH_COPYING,
     records::{Outbound, Role},
+    sizes::too_many,
     state::{Engine, State},
     wire::{self, Checked, Violation, require},
 };
 use crate::{
     buffer::Buffer,
     completion::{Completion, Events, Kind},
-    error::{Error, ErrorKind, Result},
+    error::{ErrorKind, Result},
     frame::{Body, Header},
     hint::rarely,
     limits::MAX_PENDING,
@@ -33,7 +34,7 @@ impl State {
         if self.outbound.len() < MAX_PENDING {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::Again, "too many operations are pending; wait for some"))
+        Err(too_many("sends and one-sided operations are pending"))
     }
 
     /// A record with nothing to push, that ends on the peer's word.
@@ -103,11 +104,11 @@ impl State {
         let operation = self.named(slot, header.id)?;
         let error = wire::status_of(header);
         let expected = match operation.role {
-            Role::Send | Role::Write => {
+            Role::Send(_) | Role::Write => {
                 operation.confirmed && operation.settled && !operation.has_bytes_to_push()
             }
             Role::Read => error.is_some(),
-            Role::Unlinked | Role::Reply { .. } => false,
+            Role::Unlinked(_) | Role::Reply { .. } => false,
         };
         require(expected, "an early end to an operation")?;
         self.finish(header.id, error);
@@ -224,7 +225,7 @@ impl Engine {
             }
             let session = &mut self.state.contacts[slot].session;
             session.bulk.remove(passed_over);
-            if matches!(operation.role, Role::Unlinked)
+            if matches!(operation.role, Role::Unlinked(_))
                 || (operation.settled && !operation.confirmed)
             {
                 session.outlet.owes |= session.outlet.backlog() > 0;

@@ -92,6 +92,12 @@ impl Engine {
         Ok(())
     }
 
+    pub fn set_label(&mut self, peer: Peer, label: &str) -> Result<()> {
+        let slot = self.state.slot_of(peer)?;
+        self.state.labels.insert(slot, label.into());
+        Ok(())
+    }
+
     pub fn remove(&mut self, peer: Peer) -> Result<()> {
         let state = &mut self.state;
         let Some(slot) = state.table.slot(peer) else { return state.table.remove(peer) };
@@ -102,6 +108,7 @@ impl Engine {
         }
         state.table.remove(peer)?;
         state.unflushed_failures.remove(&slot);
+        state.labels.remove(&slot);
         let contact = &mut state.contacts[slot];
         (contact.peer, contact.source) = (None, Source::Stranger(contact.as_stranger(slot)));
         state.release_if_unused(slot);
@@ -109,7 +116,13 @@ impl Engine {
     }
 
     pub fn abort(&mut self, peer: Peer) -> Result<()> {
-        let slot = self.state.slot_of(peer)?;
+        let slot = match self.state.closing {
+            false => self.state.slot_of(peer)?,
+            true => {
+                let slot = self.state.contacts.iter().position(|it| it.peer == Some(peer));
+                slot.ok_or_else(closed)? as Slot
+            }
+        };
         self.state.cut_ties(slot, |_| true);
         self.state.end_session(slot, ErrorKind::Cancelled);
         self.close_cut_links();

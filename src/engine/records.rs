@@ -111,7 +111,7 @@ pub enum Payload {
     Announced(u32),
     /// Arriving, in whole or in part, through this inbound transfer.
     Streaming(u32),
-    /// Claimed, and then the session ended for this reason.
+    /// The session ended for this reason before it was whole.
     Lost(ErrorKind),
 }
 
@@ -164,11 +164,14 @@ pub struct Place {
     pub offset: usize,
 }
 
+/// A message's group and tag, for hang reports.
+pub type Subject = (u32, Tag);
+
 #[derive(Clone, Copy)]
 pub enum Role {
     /// A message that is whole in the lane, and completes when the lane has a link.
-    Unlinked,
-    Send,
+    Unlinked(Subject),
+    Send(Subject),
     /// A put or a base atomic.
     Write,
     /// A get or a fetching atomic: `moved` counts what has come back.
@@ -205,7 +208,7 @@ impl Outbound {
     /// The kind of its entry, if it has one.
     pub fn kind(&self) -> Option<Kind> {
         match self.role {
-            Role::Unlinked | Role::Send => Some(Kind::Send),
+            Role::Unlinked(_) | Role::Send(_) => Some(Kind::Send),
             Role::Write => Some(Kind::Write),
             Role::Read => Some(Kind::Read),
             Role::Reply { .. } => None,

@@ -3,7 +3,7 @@
 use super::{
     contact::Sought,
     records::{Label, Message, MultiRecv, Recv},
-    sizes::check_segments,
+    sizes::{check_segments, too_many},
     state::{Engine, State},
     wire,
 };
@@ -55,7 +55,7 @@ impl State {
         if self.queues(format).posted.len() < MAX_PENDING {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::Again, "too many receives are posted; wait for some"))
+        Err(too_many("receives are posted"))
     }
 
     #[inline(always)]

@@ -129,7 +129,8 @@ impl Engine {
         } else {
             // The peer may be dead, which is this send's to report.
             self.state.contacts[slot].session.account(len, charge(len));
-            let operation = self.state.outbound(slot, Role::Unlinked, buffer, &options);
+            let role = Role::Unlinked((header.id, wire::tag_of(&header)));
+            let operation = self.state.outbound(slot, role, buffer, &options);
             let id = self.state.outbound.insert(operation) as u32;
             self.state.mark_opened(id);
             self.state.contacts[slot].session.bulk.push_back(id);
@@ -174,7 +175,12 @@ impl Engine {
             // never stall.
             settled: eager == len && eager > 0,
             confirmed: options.level != Level::Inject,
-            ..self.state.outbound(slot, Role::Send, buffer, &options)
+            ..self.state.outbound(
+                slot,
+                Role::Send((header.id, wire::tag_of(&header))),
+                buffer,
+                &options,
+            )
         };
         let transfer = self.state.outbound.vacant_key() as u32;
         let start = wire::Start { len: len as u64, eager: eager as u32, transfer };

@@ -3,7 +3,7 @@
 use crate::{
     buffer::Buffer,
     error::{Error, ErrorKind, Result},
-    limits::{MAX_ATOMIC_BYTES, MAX_INJECT, MAX_MESSAGE, MAX_SEGMENTS},
+    limits::{MAX_ATOMIC_BYTES, MAX_INJECT, MAX_MESSAGE, MAX_PENDING, MAX_SEGMENTS},
     tag::Format,
 };
 
@@ -100,12 +100,17 @@ impl Sizes {
     }
 }
 
+#[cold]
+pub fn too_many(what: &str) -> Error {
+    Error::new(ErrorKind::Again, format!("{MAX_PENDING} {what}, which is the limit; wait for some"))
+}
+
 #[inline(always)]
 pub fn check_segments(buffer: &Buffer) -> Result<()> {
     #[cold]
-    fn too_many(count: usize) -> Error {
+    fn refusal(count: usize) -> Error {
         Error::invalid(format!("{count} segments is over the limit of {MAX_SEGMENTS}"))
     }
     let count = buffer.segment_count();
-    if count <= MAX_SEGMENTS { Ok(()) } else { Err(too_many(count)) }
+    if count <= MAX_SEGMENTS { Ok(()) } else { Err(refusal(count)) }
 }

@@ -54,6 +54,8 @@ pub struct State {
     pub one_sided: usize,
     /// Failures of one-sided operations that no flush has reported.
     pub unflushed_failures: HashMap<Slot, ErrorKind>,
+    /// What hang reports call peers.
+    pub labels: HashMap<Slot, Box<str>>,
     pub regions: Regions,
     pub rdma: Rdma,
     pub reports: Reports,

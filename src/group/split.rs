@@ -47,3 +47,38 @@ impl Group {
         self.split(0, 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::{Barrier, Mutex},
+        thread,
+    };
+
+    use super::*;
+    use crate::{Settings, join_by};
+
+    #[test]
+    fn one_rank_running_out_of_ids_is_an_error_on_all() {
+        let (cards, all_in) = (Mutex::new(vec![Vec::new(); 3]), Barrier::new(3));
+        let run = |rank: usize| {
+            let mut settings = Settings::default();
+            settings.set("TAGWIRE_IFACE", "lo").unwrap();
+            let exchange = |card: &[u8]| {
+                cards.lock().unwrap()[rank] = card.to_vec();
+                all_in.wait();
+                Ok(cards.lock().unwrap().clone())
+            };
+            let world = join_by(settings, rank, exchange).unwrap();
+            if rank == 1 {
+                world.next_id.store(MAX_GROUP.into(), Ordering::Relaxed);
+            }
+            let last = world.duplicate().unwrap();
+            let error = world.duplicate().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::TooLarge);
+            assert!(error.to_string().contains("rank 1"), "{error}");
+            last.barrier().unwrap();
+        };
+        thread::scope(|scope| (0..3).for_each(|rank| _ = scope.spawn(move || run(rank))));
+    }
+}

@@ -109,6 +109,8 @@ pub struct Settings {
     pub(crate) join_timeout: Duration,
     pub(crate) unexpected: usize,
     pub(crate) stats: bool,
+    pub(crate) report_after: Option<Duration>,
+    pub(crate) report_signal: Option<libc::c_int>,
     log: LevelFilter,
     /// Variables that look like settings but are none, to be logged once there is a log.
     unknown: Vec<String>,
@@ -214,6 +216,22 @@ impl Settings {
             },
         },
         Setting {
+            name: "TAGWIRE_REPORT_AFTER",
+            values: "never, or a time of at least 1s, in ms, s, min or h",
+            default: "never",
+            meaning: "Print a hang report on stderr whenever nothing has been sent or received for \
+                      this long.",
+            store: |to, text| parse::quiet_time(text).map(|value| to.report_after = value),
+        },
+        Setting {
+            name: "TAGWIRE_REPORT_SIGNAL",
+            values: "usr1, usr2, quit or none",
+            default: "usr2",
+            meaning: "The signal that prints a hang report, unless the program handles or ignores \
+                      it.",
+            store: |to, text| parse::signal(text).map(|value| to.report_signal = value),
+        },
+        Setting {
             name: "TAGWIRE_STATS",
             values: "1, on, yes or true; 0, off, no or false",
             default: "0",
@@ -302,6 +320,8 @@ impl Default for Settings {
             join_timeout: Duration::ZERO,
             unexpected: 0,
             stats: false,
+            report_after: None,
+            report_signal: None,
             log: LevelFilter::OFF,
             unknown: Vec::new(),
         };

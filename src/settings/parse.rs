@@ -95,3 +95,20 @@ pub(super) fn time(text: &str) -> Option<Duration> {
     };
     Duration::try_from_secs_f64(seconds).ok()
 }
+
+pub(super) fn quiet_time(text: &str) -> Option<Option<Duration>> {
+    match text {
+        "never" | "none" | "off" | "0" => Some(None),
+        _ => time(text).filter(|time| time.as_secs() >= 1).map(Some),
+    }
+}
+
+pub(super) fn signal(text: &str) -> Option<Option<libc::c_int>> {
+    match text.strip_prefix("sig").unwrap_or(text) {
+        "usr1" => Some(Some(libc::SIGUSR1)),
+        "usr2" => Some(Some(libc::SIGUSR2)),
+        "quit" => Some(Some(libc::SIGQUIT)),
+        "none" | "off" | "0" => Some(None),
+        _ => None,
+    }
+}

@@ -28,6 +28,8 @@ fn values_are_read_as_people_type_them() {
     assert_eq!(with("TAGWIRE_TIMEOUT", "5").timeout, Duration::from_secs(5));
     assert_eq!(with("TAGWIRE_LOG", "Debug").log, LevelFilter::DEBUG);
     assert!(with("TAGWIRE_STATS", "Yes").stats);
+    assert_eq!(with("TAGWIRE_REPORT_SIGNAL", "SIGUSR1").report_signal, Some(libc::SIGUSR1));
+    assert_eq!(with("TAGWIRE_REPORT_AFTER", "2min").report_after, Some(Duration::from_secs(120)));
     for setting in Settings::TABLE {
         assert_eq!(with(setting.name, " "), Settings::default());
     }
@@ -35,7 +37,7 @@ fn values_are_read_as_people_type_them() {
 
 #[test]
 fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
-    let bad: [&[&str]; 11] = [
+    let bad: [&[&str]; Settings::TABLE.len()] = [
         &["tpc", "shm,x", ","],
         &["10.0.0.0/33", "10.0.0", "^", "e*h", "fd00::g"],
         &["0", "9-8", "70000", "1-"],
@@ -44,7 +46,10 @@ fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
         &["0.0.0.0", "node1", "10.0.0.1:0"],
         &["-1", "many"],
         &["0", "-5", "13h", "nan", "5 parsecs"],
+        &["soon"],
         &["1k", "-1g", "99999999999t", "lots"],
+        &["10ms", "-1", "always"],
+        &["kill", "12"],
         &["2"],
         &["loud"],
     ];

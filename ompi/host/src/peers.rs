@@ -69,7 +69,9 @@ pub unsafe fn peer_named(name: sys::opal_process_name_t) -> Result<Peer> {
         return Ok(peer);
     }
     // SAFETY: the caller's promise. Threads that race here get the same peer from `insert`.
-    let peer = unsafe { endpoint().insert(&published_address(name)?) }?;
+    let (endpoint, address) = unsafe { (endpoint(), published_address(name)?) };
+    let peer = endpoint.insert(&address)?;
+    endpoint.set_label(peer, &format!("rank {}", name.vpid))?;
     KNOWN.lock().insert(key, peer);
     Ok(peer)
 }
