@@ -6,7 +6,7 @@ DIST_VENV := $(TARGET)/dist-venv
 # Tests use nft and depmod, which need no root but are not on a user's PATH.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo dist test fuzz sanitize test-aarch64 check-macos lint test-rust test-mpi test-pytorch setup-aarch64 setup-demo setup-dist setup-test
+.PHONY: demo dist test fuzz soak sanitize test-aarch64 check-macos lint test-rust test-mpi test-pytorch setup-aarch64 setup-demo setup-dist setup-test
 .NOTPARALLEL:
 
 demo: setup-demo
@@ -41,6 +41,14 @@ test-pytorch: setup-test $(VENV)/ready
 # Ten minutes for each target, or FUZZ_SECONDS.
 fuzz: setup-demo
 	fuzz/run
+
+# Needs 10 GiB of memory, and half an hour.
+SOAK_SECONDS ?= 1200
+SOAK := cargo test --locked --profile soak --test conformance -- --nocapture
+soak: setup-test
+	SIM_SEEDS=10000 $(SOAK) simulation::
+	$(SOAK) --ignored --test-threads 1 soak::
+	SOAK_SECONDS=$(SOAK_SECONDS) $(SOAK) soak::churn
 
 sanitize: setup-test
 	scripts/sanitize

@@ -11,7 +11,7 @@ use crate::harness::*;
 const SECRET: &[u8] = b"known to the server and its clients";
 
 /// A free port at a loopback address that no other test uses.
-fn vacant_place() -> String {
+pub fn vacant_place() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(1);
     let host = (std::process::id() % 0x7FFF + 1) << 8 | TAKEN.fetch_add(1, Ordering::Relaxed);
     let probe = TcpListener::bind((Ipv4Addr::from(127 << 24 | host), 0)).unwrap();

@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// Closes `node` while the others go on, since it waits for them to take what it owes.
-fn close(node: &Node) {
+pub fn close(node: &Node) {
     node.pause(true);
     let endpoint = node.endpoint.clone();
     let closing = std::thread::spawn(move || endpoint.close());
@@ -187,4 +187,48 @@ fn a_last_message_arrives_however_the_dials_cross(on: Fabric) {
             assert_eq!(recv_blocking(&receiver, Filter::new(TAG).from(from), 4), b"last");
         });
     }
+}
+
+/// More injects than a ring has cells, and fewer than the credit that as many earn.
+const BURST: usize = 400;
+
+#[apply(over_real_links)]
+fn a_close_behind_a_full_link_ends_while_the_receiver_computes(on: Fabric) {
+    let [a, b] = on.nodes();
+    let burst = || (0..BURST).for_each(|n| a.inject(&b, &payload(n, 8), Options::default()));
+    let receive = || (0..BURST).for_each(|n| _ = b.recv(ANY, 8).holds(&payload(n, 8)));
+    burst();
+    receive();
+    b.reach(&a);
+    b.pause(true);
+    // Lets its progress thread go off duty.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    burst();
+    close(&a);
+    b.pause(false);
+    receive();
+}
+
+#[apply(in_real_time)]
+fn nobody_is_put_to_sleep_on_a_closed_endpoint(on: Fabric) {
+    let [a, b] = on.nodes();
+    a.reach(&b);
+    a.endpoint.close();
+    assert!(a.endpoint.is_closed() && !a.endpoint.notify(std::task::Waker::noop()));
+    assert_eq!(refusal(a.endpoint.trywait()), ErrorKind::BadState);
+    assert_eq!(a.endpoint.wait(None, drop), 0);
+}
+
+#[apply(between_endpoints)]
+fn a_message_that_left_with_its_sender_is_not_replaced_by_the_next(on: Fabric) {
+    let [a, b] = on.nodes();
+    a.send(&b, TAG, &blank(LARGE));
+    a.send(&b, TAG, b"second").ok();
+    a.send(&b, TAG, &blank(LARGE));
+    let loss = b.recv(b.from(&a).group(1), 0);
+    close(&a);
+    loss.fails(ErrorKind::PeerLost);
+    b.recv(ANY, LARGE).fails(ErrorKind::PeerLost);
+    b.recv(ANY, LARGE).holds(b"second");
+    assert_eq!(b.endpoint.peek(ANY).unwrap(), None);
 }

@@ -157,7 +157,10 @@ fn a_peer_killed_in_mid_transfer_fails_both_directions(on: Fabric) {
 #[apply(between_processes)]
 fn a_stopped_peer_is_not_declared_dead(on: Fabric) {
     play_idle_peer(on);
-    let [a, b] = on.nodes();
+    // The stop outlasts this. Emulated devices are too slow for it.
+    let timeout = if [Fabric::Tcp, Fabric::Udp].contains(&on) { "2s" } else { "" };
+    let world = on.world();
+    let [a, b] = [(); 2].map(|()| world.node_with(&[("TAGWIRE_TIMEOUT", timeout)], |it| it));
     let (child, address, target) = start_idle_peer(&a, Backing::Registered);
     a.get(target, 8).ok();
     child.stop();
@@ -168,7 +171,7 @@ fn a_stopped_peer_is_not_declared_dead(on: Fabric) {
     };
     let (pending, unanswered) = ([post(&a), post(&b)], a.recv(a.from(&address), 1));
     for node in [&a, &b] {
-        node.endpoint.wait(Some(NOTICE * 3 / 4), |entry| node.keep_entry(entry));
+        node.endpoint.wait(Some(NOTICE * 7 / 8), |entry| node.keep_entry(entry));
     }
     pending.iter().for_each(|ops| ops[0].assert_pending());
     child.resume();
@@ -196,6 +199,34 @@ fn a_stopped_peer_can_be_aborted_and_does_not_hold_up_a_close(on: Fabric) {
     let start = Instant::now();
     a.endpoint.close();
     assert!(start.elapsed() < NOTICE);
+}
+
+#[apply(between_survivors)]
+fn a_close_that_waits_for_a_stopped_peer_is_freed_by_an_abort_on_another_thread(on: Fabric) {
+    play_idle_peer(on);
+    for linked in [false, true] {
+        let [a] = on.nodes();
+        a.world.expect_no_traffic();
+        let (child, address, target) = start_idle_peer(&a, Backing::Registered);
+        let burst = |count| (0..count).for_each(|_| a.inject(&address, b"x", Options::default()));
+        if linked {
+            // Earns the credit for more than a ring holds.
+            burst(200);
+            a.get(target, 8).ok();
+        }
+        child.stop();
+        burst(if linked { 400 } else { 1 });
+        thread::scope(|scope| {
+            let endpoint = &a.endpoint;
+            let closing = scope.spawn(|| endpoint.close());
+            eventually("the close to begin", || endpoint.is_closed().then_some(()));
+            thread::sleep(Duration::from_millis(200));
+            // A kernel or a device may have taken it all.
+            let may_have_ended = linked && ![Fabric::Shm, Fabric::Udp].contains(&on);
+            assert!(may_have_ended || !closing.is_finished());
+            assert!(endpoint.abort(target.peer).is_ok() || may_have_ended);
+        });
+    }
 }
 
 #[apply(between_survivors)]

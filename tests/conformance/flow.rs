@@ -32,33 +32,41 @@ fn flood(from: &Node, to: &Node, memory: &Memory) -> u64 {
 }
 
 #[apply(everywhere)]
-fn a_blocking_flood_stalls_at_its_source_with_memory_under_the_cap(on: Fabric) {
+fn a_blocking_flood_stalls_at_its_source_until_receives_are_posted(on: Fabric) {
+    for len in [0, 8, 1000, 20_000] {
+        let [a, b, c] = capped(on);
+        let senders = if on == Fabric::Own { vec![&a] } else { vec![&a, &c] };
+        let memory = a.world.keep(Memory::new(&payload(1, len)));
+        let counts: Vec<_> = senders.iter().map(|sender| flood(sender, &b, &memory)).collect();
+        for (sender, count) in senders.into_iter().zip(counts) {
+            for n in 0..count {
+                assert_eq!(b.recv(b.from(sender), len).holds(&payload(1, len)).data, Some(n));
+            }
+            assert_eq!(sender.entry(1).error, None);
+        }
+    }
+}
+
+#[apply(everywhere)]
+fn a_flooded_receivers_memory_stays_under_the_cap(on: Fabric) {
     isolated(|| {
         for len in [0, 8, 1000, 20_000] {
-            let [a, b, c] = capped(on);
-            let senders = if on == Fabric::Own { vec![&a] } else { vec![&a, &c] };
-            let memory = a.world.keep(Memory::new(&payload(1, len)));
-            senders.iter().for_each(|sender| sender.reach(&b));
-            if on.is_ofi() {
-                // libfabric makes its own pool at the first long packet.
-                all_ok([&a.send(&b, TAG, &blank(9000)), &b.recv(ANY, 9000)]);
-            }
+            let [b, herald] = capped(on);
+            let memory = b.world.keep(Memory::new(&payload(1, len)));
+            herald.reach(&b);
             let before = heap_in_use();
-            let counts: Vec<_> = senders.iter().map(|sender| flood(sender, &b, &memory)).collect();
-            let grown = heap_in_use().saturating_sub(before);
-            // Senders of datagrams keep the copies that tcp leaves to the kernel.
-            let grown = grown.saturating_sub(if matches!(on, Fabric::Udp | Fabric::VerbsUd) {
-                CAP / 2
-            } else {
-                0
+            let senders = (0..if on == Fabric::Own { 1 } else { 2 }).map(|_| {
+                let sender = b.world.node_with(&CAPPED, |builder| builder);
+                (flood(&sender, &b, &memory), sender)
             });
+            let (counts, senders): (Vec<_>, Vec<_>) = senders.unzip();
+            // What the senders hold is not the receiver's.
+            senders.iter().filter(|_| on != Fabric::Own).for_each(crate::closing::close);
+            b.world.linger();
+            let grown = heap_in_use().saturating_sub(before);
             assert!(grown <= CAP, "{counts:?} messages of {len} bytes took {grown} bytes");
-            for (sender, count) in senders.into_iter().zip(counts) {
-                for n in 0..count {
-                    assert_eq!(b.recv(b.from(sender), len).holds(&payload(1, len)).data, Some(n));
-                }
-                assert_eq!(sender.entry(1).error, None);
-            }
+            let held = std::iter::from_fn(|| b.endpoint.claim(ANY).unwrap()).count();
+            assert!(held + counts.len() >= counts.iter().sum::<u64>() as usize);
         }
     });
 }
@@ -130,13 +138,14 @@ fn one_flooder_does_not_starve_a_later_peer(on: Fabric) {
 
 #[apply(between_processes)]
 fn live_peers_are_cheap_and_departed_ones_leave_no_residue(on: Fabric) {
+    serve_ten_crowds::<100>(on);
+}
+
+pub fn serve_ten_crowds<const CROWD: usize>(on: Fabric) {
     const BUDGET_PER_PEER: usize = 16 << 10;
-    const CROWD: usize = 100;
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
     // Clients are in a process of their own, so that only the server's memory is counted.
     role(|server: String| {
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
+        raise_the_limit_on_open_files();
         match server.parse::<Address>() {
             Ok(server) => {
                 for _ in 0..10 {
@@ -171,6 +180,7 @@ fn live_peers_are_cheap_and_departed_ones_leave_no_residue(on: Fabric) {
     let heap = [0; 10].map(|_| server.hear::<usize>());
     clients.succeeds();
     server.succeeds();
+    println!("{} bytes for each of {CROWD} live peers", heap[0] / CROWD);
     assert!(heap[0] < CROWD * BUDGET_PER_PEER, "{heap:?}");
     // Under 100 bytes for each of the peers that came and went in between.
     assert!(heap[7..].iter().min().unwrap().saturating_sub(heap[2]) < 5 * CROWD * 100, "{heap:?}");

@@ -29,11 +29,16 @@ mod probing;
 mod processes;
 mod progress;
 mod rdma;
+mod reports;
 mod rma;
 mod rma_order;
 mod routing;
+mod scarcity;
 mod simulation;
 mod size_options;
+#[path = "../soak/mod.rs"]
+mod soak;
+mod strangers;
 mod traffic;
 mod untagged;
 mod waiting;

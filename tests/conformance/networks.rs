@@ -11,6 +11,8 @@ use std::{
 use crate::harness::*;
 
 const LONGEST: usize = 4 << 20;
+/// With this setting each host gets a container bridge too, at the same address.
+const EVERY_DEVICE: (&str, &str) = ("TAGWIRE_IFACE", "all");
 
 fn shell(script: &str) {
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
@@ -66,11 +68,14 @@ fn between_hosts(
     test: impl FnOnce(Near),
 ) {
     let open =
-        || builder(providers, &[settings, &[("TAGWIRE_IFACE", "rail*")]].concat()).build().unwrap();
+        || builder(providers, &[&[("TAGWIRE_IFACE", "rail*")], settings].concat()).build().unwrap();
     role(|part: String| {
         if part == "far" {
             say("up");
-            eventually("the devices", || sent_through("ready"));
+            eventually("the devices", || {
+                thread::sleep(Duration::from_millis(5));
+                sent_through("ready")
+            });
             let endpoint = open();
             say(endpoint.address());
             let near = eventually("a message", || {
@@ -91,6 +96,14 @@ fn between_hosts(
                 "ip link add rail{n} type veth peer rail{n} netns {pid}
                  ip address add 10.9.{n}.1/24 dev rail{n}; ip link set rail{n} up
                  {there} ip address add 10.9.{n}.2/24 dev rail{n}; {there} ip link set rail{n} up"
+            ));
+        }
+        for host in ["", &there].iter().filter(|_| settings.contains(&EVERY_DEVICE)) {
+            shell(&format!(
+                "{host} ip link add docker0 type bridge
+                 {host} ip link add container master docker0 type veth peer inside
+                 {host} ip address add 172.17.0.1/16 dev docker0
+                 for device in lo docker0 container inside; do {host} ip link set $device up; done"
             ));
         }
         shell(&format!("{there} ip link add ready type veth peer unused"));
@@ -193,4 +206,56 @@ fn rails_share_transfers_outlast_each_other_and_return(_on: Fabric) {
         near.echo(3, LONGEST);
         assert_eq!(near.providers(), ["tcp"]);
     });
+}
+
+#[apply(over_networks)]
+fn a_bridge_address_that_both_hosts_have_is_passed_over(on: Fabric) {
+    // With one port on both, a call to the bridge's address reaches the caller itself.
+    let settings = [EVERY_DEVICE, ("TAGWIRE_PORTS", "7000")];
+    between_hosts(on.providers(0), 1, &settings, |near| {
+        assert!(format!("{:?}", near.endpoint.lookup(near.peer)).contains("172.17.0.1"));
+        near.echo(1, LONGEST);
+        assert!(sent_through("rail0").unwrap() > LONGEST);
+    });
+}
+
+/// `TIMEOUT` after the host's last word, give or take the pace of probes.
+fn falls_silent(on: Fabric, rails: usize, linked: bool, sending: bool) {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    between_hosts(on.providers(0), rails, &[("TAGWIRE_TIMEOUT", "3s")], |near| {
+        if linked {
+            near.echo(1, LONGEST);
+        }
+        let (start, bytes, how) = (Instant::now(), blank(LARGE), Options::default());
+        near.drop_packets(Some("iifname \"rail*\""));
+        let (at, peer) = (&near.endpoint, near.peer);
+        match sending {
+            true => _ = unsafe { at.send(peer, 0, TAG, bytes[..].into(), how) }.unwrap(),
+            false => _ = unsafe { at.recv(ANY.from(peer), Buffer::EMPTY, how) }.unwrap(),
+        }
+        let why = at.explain(&await_entry(at)).unwrap_err();
+        let took = start.elapsed();
+        assert!(why.to_string().contains("TAGWIRE_TIMEOUT"), "{why}");
+        assert!((TIMEOUT / 2..TIMEOUT * (2 + rails as u32 * 3 / 2)).contains(&took), "{took:?}");
+    });
+}
+
+#[apply(over_networks)]
+fn a_silent_host_fails_a_receive_after_the_timeout(on: Fabric) {
+    falls_silent(on, 1, true, false);
+}
+
+#[apply(over_networks)]
+fn a_silent_host_fails_a_transfer_after_the_timeout(on: Fabric) {
+    falls_silent(on, 1, true, true);
+}
+
+#[apply(switching)]
+fn a_silent_host_fails_first_contact_after_the_timeout(on: Fabric) {
+    falls_silent(on, 1, false, true);
+}
+
+#[apply(switching)]
+fn a_host_that_is_silent_on_every_rail_is_lost_after_the_timeout(on: Fabric) {
+    falls_silent(on, 2, true, false);
 }

@@ -107,8 +107,9 @@ pub fn namespaces_allowed(mut unshare: Command) -> bool {
     let allowed = unshare.arg("true").status().is_ok_and(|status| status.success());
     assert!(allowed || env::var_os("CI").is_none(), "CI must be able to make user namespaces");
     if !allowed {
-        let note = b"not run: peers in namespaces, as `unshare --user` is refused\n";
-        std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
+        let note =
+            format!("NOT RUN: {} needs user namespaces\n", thread::current().name().unwrap());
+        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
     }
     allowed
 }

@@ -101,8 +101,7 @@ fn a_sender_can_close_while_its_receiver_computes(on: Fabric) {
 #[apply(over_udp)]
 fn stray_datagrams_are_ignored_and_never_answered_at_greater_length(on: Fabric) {
     let [a, b] = on.nodes();
-    let port = format!("{:?}", b.address());
-    let port = port.split("port ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    let port = port_of(b.address());
     let stranger = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     stranger.connect(SocketAddr::from((Ipv4Addr::LOCALHOST, port))).unwrap();
     stranger.set_nonblocking(true).unwrap();

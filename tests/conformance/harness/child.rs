@@ -10,7 +10,10 @@ use std::{
     thread,
 };
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, kill_process, setrlimit,
+    waitid,
+};
 
 use super::*;
 
@@ -33,6 +36,11 @@ pub fn role<T: FromStr<Err: Debug>>(part: impl FnOnce(T)) {
 pub fn isolated(test: impl FnOnce()) {
     role(|_: String| test());
     Child::start("").succeeds();
+}
+
+pub fn raise_the_limit_on_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
 }
 
 /// Passes a value to the parent's [`Child::hear`].
@@ -83,6 +91,10 @@ impl Child {
 
     pub fn id(&self) -> u32 {
         self.process.id()
+    }
+
+    pub fn status(&mut self) -> Option<process::ExitStatus> {
+        self.process.try_wait().unwrap()
     }
 
     /// Sends SIGKILL, and returns once the process is gone.

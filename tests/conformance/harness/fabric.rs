@@ -70,7 +70,7 @@ impl Fabric {
     }
 
     /// The providers that may carry the traffic of the node with this index.
-    fn providers(self, index: usize) -> &'static str {
+    pub fn providers(self, index: usize) -> &'static str {
         match (self, index) {
             (Self::Own, _) => "self",
             (Self::Shm, _) => "shm",

@@ -117,6 +117,14 @@ macro_rules! over_sockets {
     ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp, udp: Udp); };
 }
 
+macro_rules! over_networks {
+    ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp, udp: Udp, switched: Switched); };
+}
+
+macro_rules! over_shm {
+    ($($test:tt)*) => { instantiate!($($test)* shm: Shm); };
+}
+
 macro_rules! over_udp {
     ($($test:tt)*) => { instantiate!($($test)* udp: Udp); };
 }
@@ -131,6 +139,10 @@ macro_rules! simulated {
 
 /// Runs a test on a thread named after it, and fails it if it hangs inside a call.
 pub fn under_deadline(path: &str, test: impl FnOnce() + Send + 'static) {
+    within(PATIENCE * 6 * seeds().div_ceil(DEFAULT_SEEDS) as u32, path, test);
+}
+
+pub fn within(limit: Duration, path: &str, test: impl FnOnce() + Send + 'static) {
     let (_, name) = path.split_once("::").unwrap();
     let (running, ended) = mpsc::channel::<()>();
     let run = move || {
@@ -138,7 +150,6 @@ pub fn under_deadline(path: &str, test: impl FnOnce() + Send + 'static) {
         test()
     };
     let thread = thread::Builder::new().name(name.into()).spawn(run).unwrap();
-    let limit = PATIENCE * 6 * seeds().div_ceil(DEFAULT_SEEDS) as u32;
     assert_ne!(ended.recv_timeout(limit), Err(RecvTimeoutError::Timeout), "the test hung");
     thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
 }
@@ -164,6 +175,12 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         }
     }
     unreachable!()
+}
+
+/// Where the endpoint listens for TCP and UDP.
+pub fn port_of(address: &Address) -> u16 {
+    let words = format!("{address:?}");
+    words.split("port ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
 }
 
 /// The kind of a call's error.

@@ -1,0 +1,50 @@
+//! What a process holds, and whether that stays flat.
+
+use std::{fs, time::Duration};
+
+/// Each with how far it may drift.
+const MEASURES: [(&str, usize); 3] = [("KiB of heap", 1024), ("descriptors", 6), ("mappings", 24)];
+/// Fewer are still warming up.
+const ENOUGH: usize = 240;
+
+/// A line of /proc/self/status, in KiB.
+pub fn status(field: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
+
+/// The processor time of all its threads.
+pub fn cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap()
+}
+
+#[derive(Default)]
+pub struct Vitals(Vec<[usize; 3]>);
+
+impl Vitals {
+    pub fn sample(&mut self, heap: usize) {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
+        let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches(" rw-s ").count();
+        self.0.push([heap >> 10, descriptors, mappings]);
+    }
+
+    /// Checks the last quarter of the run against the second, and returns each quarter's median.
+    pub fn assert_flat(&self) -> String {
+        let mut summary = Vec::new();
+        for (at, (name, slack)) in MEASURES.into_iter().enumerate() {
+            let median = |quarter: &[[usize; 3]]| {
+                let mut values: Vec<_> = quarter.iter().map(|sample| sample[at]).collect();
+                *values.select_nth_unstable(quarter.len() / 2).1
+            };
+            let quarters = self.0.chunks(self.0.len().div_ceil(4).max(1));
+            let medians: Vec<_> = quarters.map(median).collect();
+            assert!(
+                self.0.len() < ENOUGH || medians[3] <= medians[1] + slack,
+                "{name}: {medians:?}"
+            );
+            summary.push(format!("{name} {medians:?}"));
+        }
+        summary.join(", ")
+    }
+}
