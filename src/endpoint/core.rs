@@ -1,6 +1,7 @@
 //! What an endpoint's handles and its progress thread share, and the one way into the engine.
 
 use std::{
+    io::Write,
     mem::MaybeUninit,
     os::unix::net::UnixStream,
     sync::atomic::{AtomicBool, AtomicU32, Ordering},
