@@ -43,6 +43,7 @@ fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
         &["0", "9-8", "70000", "1-"],
         &["mlx5_0:1", "^rxe0"],
         &["cm"],
+        &["tagwire", "tcp;"],
         &["0.0.0.0", "node1", "10.0.0.1:0"],
         &["-1", "many"],
         &["0", "-5", "13h", "nan", "5 parsecs"],

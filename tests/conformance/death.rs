@@ -201,7 +201,7 @@ fn a_stopped_peer_can_be_aborted_and_does_not_hold_up_a_close(on: Fabric) {
     assert!(start.elapsed() < NOTICE);
 }
 
-#[apply(between_survivors)]
+#[apply(between_processes)]
 fn a_close_that_waits_for_a_stopped_peer_is_freed_by_an_abort_on_another_thread(on: Fabric) {
     play_idle_peer(on);
     for linked in [false, true] {

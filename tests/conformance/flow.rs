@@ -54,6 +54,8 @@ fn a_flooded_receivers_memory_stays_under_the_cap(on: Fabric) {
             let [b, herald] = capped(on);
             let memory = b.world.keep(Memory::new(&payload(1, len)));
             herald.reach(&b);
+            // libfabric makes its own pool at the first long packet.
+            all_ok([&herald.send(&b, TAG, &blank(9000)), &b.recv(ANY, 9000)]);
             let before = heap_in_use();
             let senders = (0..if on == Fabric::Own { 1 } else { 2 }).map(|_| {
                 let sender = b.world.node_with(&CAPPED, |builder| builder);

@@ -103,7 +103,7 @@ fn shared_memory_that_cannot_be_had_is_named_with_its_size_or_done_without(on: F
 }
 
 /// With two to spare, `shm` accepts and offers its own ring, but cannot take the sender's.
-#[apply(between_processes)]
+#[apply(without_adapters)]
 fn a_first_send_to_a_peer_short_of_descriptors_arrives_or_fails_visibly(on: Fabric) {
     role(|argument: String| {
         let (spare, friend) = argument.split_once(' ').unwrap();

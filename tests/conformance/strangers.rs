@@ -31,7 +31,7 @@ fn call(node: &Node) -> Box<dyn Stream> {
     Box::new(stream)
 }
 
-#[apply(between_processes)]
+#[apply(without_adapters)]
 fn callers_that_hang_up_say_nothing_or_talk_nonsense_are_dropped_and_delay_nobody(on: Fabric) {
     isolated(|| {
         let world = on.world();

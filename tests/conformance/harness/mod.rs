@@ -121,6 +121,10 @@ macro_rules! over_networks {
     ($($test:tt)*) => { instantiate!($($test)* tcp: Tcp, udp: Udp, switched: Switched); };
 }
 
+macro_rules! without_adapters {
+    ($($test:tt)*) => { instantiate!($($test)* shm: Shm, tcp: Tcp, udp: Udp); };
+}
+
 macro_rules! over_shm {
     ($($test:tt)*) => { instantiate!($($test)* shm: Shm); };
 }
