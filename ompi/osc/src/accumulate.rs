@@ -1,6 +1,6 @@
 //! One accumulate call, as atomics on the target's region.
 
-use std::{ffi::c_int, slice};
+use std::{ffi::c_int, slice, sync::atomic::Ordering::Relaxed};
 
 use tagwire::{
     Buffer, Cursor, Target,
@@ -22,8 +22,8 @@ pub struct Call<'a> {
     pub operands: Payload,
     pub compare: &'a [u8],
     pub result: Option<Payload>,
-    /// It must be complete when the call returns, and not only at the next synchronisation.
-    pub at_once: bool,
+    /// It returns a request, which is complete by then.
+    pub requested: bool,
 }
 
 impl Call<'_> {
@@ -47,7 +47,7 @@ impl Call<'_> {
             operands,
             compare: &[],
             result: None,
-            at_once: false,
+            requested: false,
         }
     }
 
@@ -65,6 +65,7 @@ impl Call<'_> {
             if status.is_none() {
                 // MPI orders accumulates.
                 window.flight.land();
+                window.shared.store(true, Relaxed);
             }
             status
         }
@@ -112,7 +113,15 @@ impl Call<'_> {
         }
     }
 
-    /// Posts a call that is one atomic of predefined types, and may end later.
+    /// Whether it ends within the call, and not only at the next synchronisation. Programs count on
+    /// that of a call that fetches, as it is so on Open MPI's own transports. Other threads could keep
+    /// the window's flight from ever landing.
+    #[inline(always)]
+    fn ends_at_once(&self) -> bool {
+        self.requested || self.result.is_some() || host::threaded()
+    }
+
+    /// Does a call that is one atomic of predefined types.
     #[inline(always)]
     unsafe fn post_whole(
         &self,
@@ -122,10 +131,10 @@ impl Call<'_> {
         region: Target,
         target: Payload,
     ) -> Option<()> {
-        // SAFETY: as for `run`. The application keeps the result until the flight has landed.
+        // SAFETY: as for `run`. A flight with a result lands here.
         unsafe {
             let (len, compare) = (target.predefined()?.len(), self.compare);
-            (len <= MAX_ATOMIC_BYTES && !self.at_once && !host::threaded()).then_some(())?;
+            (len <= MAX_ATOMIC_BYTES && !host::threaded()).then_some(())?;
             let operands = match op {
                 Op::Read => &[][..],
                 _ => slice::from_raw_parts(self.operands.origin, self.operands.predefined()?.len()),
@@ -138,6 +147,9 @@ impl Call<'_> {
                     endpoint.atomic(place, op, kind, operands, compare, result, options)
                 },
             );
+            if self.ends_at_once() {
+                window.flight.land();
+            }
         }
         Some(())
     }
@@ -163,10 +175,8 @@ impl Call<'_> {
                 })
             });
 
-            // Other threads could keep the window's flight from ever landing.
-            let waits = self.at_once || !fetched.is_empty() || host::threaded();
             let own = Flight::new();
-            let flight = if waits { &own } else { &window.flight };
+            let flight = if self.ends_at_once() { &own } else { &window.flight };
             let mut done = 0;
             target.for_each_piece(
                 #[inline(always)]

@@ -81,7 +81,7 @@ unsafe extern "C" fn raccumulate(
         let window = Window::of(win);
         let operands = Payload::new(origin, origin_count as usize, origin_type);
         let call = Call::new(rank, displacement, count, datatype, op, operands);
-        match (Call { at_once: true, ..call }).run(window) {
+        match (Call { requested: true, ..call }).run(window) {
             Some(status) => complete(status, request),
             None => window.rdma.osc_raccumulate.expect(COMPLETE)(
                 origin,
@@ -166,7 +166,7 @@ unsafe extern "C" fn rget_accumulate(
             result: Some(fetched),
             ..Call::new(rank, displacement, count, datatype, op, operands)
         };
-        match (Call { at_once: true, ..call }).run(window) {
+        match (Call { requested: true, ..call }).run(window) {
             Some(status) => complete(status, request),
             None => window.rdma.osc_rget_accumulate.expect(COMPLETE)(
                 origin,

@@ -1,6 +1,9 @@
 //! Puts and gets that are contiguous on both sides, without `osc/rdma`'s requests and the BTL.
 
-use std::ffi::{c_int, c_void};
+use std::{
+    ffi::{c_int, c_void},
+    sync::atomic::Ordering::Relaxed,
+};
 
 use tagwire::{Buffer, Target};
 use tagwire_ompi_host::{Payload, sys::*};
@@ -9,9 +12,9 @@ use crate::window::{COMPLETE, Window};
 
 type Datatype = *mut ompi_datatype_t;
 
-pub fn install(module: &mut ompi_osc_base_module_t) {
+pub fn install(window: &Window, module: &mut ompi_osc_base_module_t) {
     macro_rules! copy {
-        ($name:ident, $origin:ty, $operation:ident) => {{
+        ($name:ident($origin:ty $(, $request:ident)?) $(=> $operation:ident)?) => {{
             unsafe extern "C" fn call(
                 origin: $origin,
                 origin_count: c_int,
@@ -21,30 +24,38 @@ pub fn install(module: &mut ompi_osc_base_module_t) {
                 count: c_int,
                 datatype: Datatype,
                 win: *mut ompi_win_t,
+                $($request: *mut *mut ompi_request_t,)?
             ) -> c_int {
                 // SAFETY: Open MPI has checked the arguments, and the application keeps its memory
                 // until a synchronisation call, which lands the flight.
                 unsafe {
                     let window = Window::of(win);
-                    let local = Payload::new(origin, origin_count as usize, origin_type);
-                    let remote = window.payload(rank, displacement, count as usize, datatype);
-                    let Some((target, buffer)) = ends(window, rank, local, remote) else {
-                        let usual = window.rdma.$name.expect(COMPLETE);
-                        #[rustfmt::skip]
-                        return usual(origin, origin_count, origin_type, rank, displacement, count, datatype, win);
-                    };
-                    window.flight.post(
-                        #[inline(always)]
-                        move |endpoint, options| endpoint.$operation(target, buffer, options),
-                    );
+                    $(
+                        let local = Payload::new(origin, origin_count as usize, origin_type);
+                        let remote = window.payload(rank, displacement, count as usize, datatype);
+                        if let Some((target, buffer)) = ends(window, rank, local, remote) {
+                            window.flight.post(
+                                #[inline(always)]
+                                move |endpoint, options| endpoint.$operation(target, buffer, options),
+                            );
+                            return OPAL_SUCCESS;
+                        }
+                    )?
+                    window.shared.store(true, Relaxed);
+                    window.rdma.$name.expect(COMPLETE)(
+                        origin, origin_count, origin_type, rank, displacement, count, datatype, win,
+                        $($request)?
+                    )
                 }
-                OPAL_SUCCESS
             }
             module.$name = Some(call);
         }};
     }
-    copy!(osc_put, *const c_void, put);
-    copy!(osc_get, *mut c_void, get);
+    copy!(osc_put(*const c_void) => put);
+    copy!(osc_get(*mut c_void) => get);
+    copy!(osc_rput(*const c_void, request));
+    copy!(osc_rget(*mut c_void, request));
+    window.shared.store(false, Relaxed);
 }
 
 /// The two ends of a copy, or `None` to leave it to `osc/rdma`, which also reports mistakes.

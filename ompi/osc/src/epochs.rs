@@ -7,16 +7,14 @@ use tagwire_ompi_host::sys::*;
 use crate::window::{COMPLETE, Window};
 
 pub fn install(module: &mut ompi_osc_base_module_t) {
-    /// `osc/rdma`'s part comes first, while our operations are on their way.
     macro_rules! flush {
         ($name:ident($($argument:ident)?)) => {{
             unsafe extern "C" fn call($($argument: c_int,)? win: *mut ompi_win_t) -> c_int {
                 // SAFETY: Open MPI has checked the arguments.
                 unsafe {
                     let window = Window::of(win);
-                    let status = window.rdma.$name.expect(COMPLETE)($($argument,)? win);
-                    window.flight.land();
-                    status
+                    let rank = None$(.or(Some($argument)))?;
+                    window.flush(rank, || window.rdma.$name.expect(COMPLETE)($($argument,)? win))
                 }
             }
             module.$name = Some(call);

@@ -92,7 +92,7 @@ unsafe extern "C" fn select(
         epochs::install(module);
         // osc/rdma maps the allocated memory of ranks on the host, which is quicker still.
         if flavor == MPI_WIN_FLAVOR_CREATE && !host::threaded() {
-            copies::install(module);
+            copies::install(window::Window::of(win), module);
         }
     }
     OPAL_SUCCESS

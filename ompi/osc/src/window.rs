@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::c_int,
     ptr,
-    sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed},
 };
 
 use tagwire::{Access, Error, ErrorKind, Key, Region, Result, Target};
@@ -41,6 +41,12 @@ pub struct Window {
     epoch: AtomicU64,
     /// For each rank, that count as of when `osc/rdma` last allowed access to it.
     allowed: Vec<AtomicU64>,
+    /// That count as of when it last allowed a flush.
+    passive: AtomicU64,
+    /// We have started an operation since the last flush.
+    active: AtomicBool,
+    /// `osc/rdma` may have been given an operation.
+    pub shared: AtomicBool,
     /// `osc/rdma`'s functions, from before ours took their place.
     pub rdma: ompi_osc_base_module_t,
     pub exposed: Vec<Exposed>,
@@ -103,6 +109,7 @@ impl Window {
         let (allowed, epoch) = (&self.allowed[rank as usize], self.epoch.load(Relaxed));
         // SAFETY: the caller's promise.
         unsafe {
+            self.active.store(true, Relaxed);
             if allowed.load(Relaxed) != epoch {
                 self.ask(rank, datatype.cast_mut().cast())?;
                 allowed.store(epoch, Relaxed);
@@ -122,6 +129,30 @@ impl Window {
             OPAL_SUCCESS => Ok(()),
             status => Err(status),
         }
+    }
+
+    /// Completes the operations on `rank`, or on all. `usual` is `osc/rdma`'s flush, which is left out
+    /// if it has nothing to complete or to check. A loop of flushes alone still drives progress.
+    ///
+    /// # Safety
+    /// The caller is inside an MPI call on the window.
+    #[inline(always)]
+    pub unsafe fn flush(&self, rank: Option<c_int>, usual: impl FnOnce() -> c_int) -> c_int {
+        let epoch = self.epoch.load(Relaxed);
+        let ours_alone = !self.shared.load(Relaxed)
+            && self.active.load(Relaxed)
+            && self.passive.load(Relaxed) == epoch
+            && rank.is_none_or(|rank| {
+                self.allowed.get(rank as usize).is_some_and(|at| at.load(Relaxed) == epoch)
+            });
+        self.active.store(false, Relaxed);
+        let status = if ours_alone { OPAL_SUCCESS } else { usual() };
+        if status == OPAL_SUCCESS {
+            self.passive.store(epoch, Relaxed);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.flight.land() };
+        status
     }
 
     /// # Safety
@@ -169,6 +200,9 @@ pub unsafe fn open(
             flight,
             epoch,
             allowed,
+            passive: AtomicU64::new(0),
+            active: AtomicBool::new(false),
+            shared: AtomicBool::new(true),
             rdma,
             exposed,
             ranks,
