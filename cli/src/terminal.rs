@@ -1,7 +1,17 @@
 //! What only a person at a terminal sees.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, StdoutLock};
+
+use anstream::AutoStream;
+
+/// The standard output, which drops styles unless it is a terminal.
+pub fn stdout() -> AutoStream<StdoutLock<'static>> {
+    // Open MPI gives each rank a terminal, wherever the job's output goes.
+    let wrap =
+        if std::env::var_os("PMIX_RANK").is_some() { AutoStream::never } else { AutoStream::auto };
+    wrap(io::stdout().lock())
+}
 
 /// Says what is under way, on a line of its own that goes when this is dropped.
 pub struct Progress {

@@ -222,6 +222,8 @@ def test_colour_and_progress_are_for_terminals(tagwire: Tagwire) -> None:
     piped = tagwire.run(["doctor"], variables).succeeded()
     assert "\x1b" not in piped.stdout
     assert piped.stderr == ""
+    launched = tagwire.run(["mpirun", "-n", 1, tagwire.path, "info"], {"TERM": "xterm"})
+    assert "\x1b" not in launched.succeeded().stdout
     screen, terminal = pty.openpty()
     command = [tagwire.path, "doctor"]
     subprocess.run(

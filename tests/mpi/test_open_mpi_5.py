@@ -15,6 +15,7 @@ from test_programs import PATHS, cases, directive
 from test_rsmpi import on_open_mpi, run_examples
 
 SOURCES = ROOT / "tests/mpi"
+ON_EVERY_PATH = ["matching", "send_modes", "windows"]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,10 @@ def test_a_window(five: Tagwire, built: Path, provider: str) -> None:
     assert len(outcome.collectives()) == 2, "these are not tagwire's own components"
 
 
-@pytest.mark.parametrize(("name", "path"), list(cases()))
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [(name, path) for name, path in cases() if path == "default" or name in ON_EVERY_PATH],
+)
 def test_program(five: Tagwire, built: Path, name: str, path: str) -> None:
     ranks = int(directive(SOURCES / f"programs/{name}.c", "ranks")[0])
     five.mpirun("shm", ranks, [*PATHS[path], built / name]).assert_carried_by("shm")

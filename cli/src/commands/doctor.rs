@@ -22,7 +22,7 @@ impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         // Only the first rank reports, and the others must not end the job before it has.
         let Some(report) = doctor::examine()? else { return Ok(ExitCode::SUCCESS) };
-        let mut out = anstream::stdout().lock();
+        let mut out = crate::terminal::stdout();
         if self.json {
             writeln!(out, "{:#}", report.to_json())?;
         } else {

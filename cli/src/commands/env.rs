@@ -55,13 +55,8 @@ impl Env {
             match Launcher::on_path() {
                 Ok(Launcher::OpenMpi(host)) if self.libfabric => {
                     // The job may be any libfabric program, whatever MPI is on PATH.
-                    let route =
-                        Route::choose(&host, true, &root).and_then(|route| route.variables());
-                    route
-                        .unwrap_or_default()
-                        .into_iter()
-                        .chain(mpich::variables(&folder)?)
-                        .collect()
+                    let route = Route::choose(&host, true, &root)?;
+                    route.variables()?.into_iter().chain(mpich::variables(&folder)?).collect()
                 }
                 Ok(Launcher::OpenMpi(host)) => Route::choose(&host, false, &root)?.variables()?,
                 Err(error) if !self.libfabric => return Err(error),

@@ -33,7 +33,7 @@ const LIMITS: [(&str, u64, &str); 7] = [
 impl Info {
     pub fn run(self) -> Result<ExitCode> {
         let providers = tagwire::providers(&Settings::from_env()?)?;
-        let mut out = anstream::stdout().lock();
+        let mut out = crate::terminal::stdout();
         if self.json {
             writeln!(out, "{:#}", as_json(&providers))?;
         } else {

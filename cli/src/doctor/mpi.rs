@@ -44,7 +44,7 @@ fn components(installation: &Installation) -> Result<Check> {
                 Check::failed(PLUGIN, format!("{}: {why}", build.name()), "run `tagwire build`")
             }
         },
-        Err(why) if survey.has_ofi => Check::warning(
+        Err(why) if survey.can_use_libfabric => Check::warning(
             PLUGIN,
             why,
             "do that; until then jobs go through libfabric, which is slower",

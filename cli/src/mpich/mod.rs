@@ -31,7 +31,7 @@ pub fn prepare(arguments: Vec<OsString>) -> Result<Command> {
         assignment.push(value);
         mpirun.arg("-genv").arg(assignment);
     }
-    hosts::copy_library(&arguments, &folder, other_hosts::PROVIDER.file)?;
+    hosts::copy_library(&arguments, &folder, other_hosts::PROVIDER)?;
     mpirun.args(arguments);
     Ok(mpirun)
 }

@@ -48,8 +48,8 @@ impl Build {
 pub struct Survey {
     /// The build that fits, or why none does and what to do about it.
     pub build: Result<Build, String>,
-    /// Whether it has its own components for libfabric.
-    pub has_ofi: bool,
+    /// Whether it has its own components for libfabric. Known only if no build fits.
+    pub can_use_libfabric: bool,
     pub component_folder: Option<PathBuf>,
 }
 
@@ -93,7 +93,7 @@ pub fn survey(installation: &Installation) -> Result<Survey> {
     let chosen = facts["build"].as_u64().map(|at| at as usize).filter(|&at| at < builds.len());
     Ok(Survey {
         build: chosen.map(|at| builds.swap_remove(at)).ok_or_else(|| advice(installation, &facts)),
-        has_ofi: facts["has_ofi"] == true,
+        can_use_libfabric: facts["has_ofi"] == true,
         component_folder: facts["component_folder"].as_str().map(PathBuf::from),
     })
 }
@@ -101,13 +101,16 @@ pub fn survey(installation: &Installation) -> Result<Survey> {
 fn examine(installation: &Installation, builds: &[Build]) -> Result<Value> {
     let (mut chosen, mut refusals) = (None, Vec::new());
     for (at, build) in builds.iter().enumerate() {
-        let Some(why) = refusal(installation, &build.library()?)? else {
+        let Some(why) = refusal(installation, &build.library()?).with_context(|| build.name())?
+        else {
             chosen = Some(at);
             break;
         };
         refusals.push(format!("{}: {why}", build.name()));
     }
-    let own = installation.describe(None)?;
+    // Loading its own components is slow, and can be spared if a build fits.
+    let no_components = cache::root()?;
+    let own = installation.describe(chosen.map(|_| &*no_components))?;
     Ok(json!({
         "build": chosen,
         "refusals": refusals,

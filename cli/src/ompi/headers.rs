@@ -40,7 +40,7 @@ pub fn from_source(
     let description = installation.describe(None)?;
     let options = options(installation.series, &description);
     let work = work
-        .join(format!("openmpi-{}", digest((stamp(&release), &options, installation.identity()))));
+        .join(format!("openmpi-{}", digest((stamp(&release), &options, &installation.version))));
     let (configured, ready) = (work.join("configured"), work.join("ready"));
     let source = if release.is_dir() { release.clone() } else { work.join("source") };
     if !ready.exists() {

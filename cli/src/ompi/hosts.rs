@@ -1,6 +1,5 @@
-//! Copying the plug-in to hosts that do not share the cache.
+//! Reaching each host of a job through Open MPI's mpirun, to copy the plug-in there.
 
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -10,6 +9,9 @@ use anyhow::{Result, ensure};
 use super::command_line::{CommandLine, Opt};
 use crate::plugins::remote;
 use crate::plugins::unpack::Names;
+
+const ENV_LIST: &str = "OMPI_MCA_mca_base_env_list";
+const ENV_LIST_DELIMITER: &str = "OMPI_MCA_mca_base_env_list_delimiter";
 
 /// Options that name a context's hosts.
 const HOST_OPTIONS: &[&str] = &["H", "host", "hostfile", "machinefile", "rankfile", "rf"];
@@ -54,24 +56,20 @@ pub fn copy_library(line: &CommandLine, folder: &Path, names: Names) -> Result<(
          \", $, \\ or ` in its path",
         folder.display()
     );
-    if remote::is_shared(folder)? {
-        return Ok(());
-    }
-
-    for hosts in host_sets {
-        let mut job = Command::new("mpirun");
-        job.args(launch_options(line).chain(hosts.iter().copied()).flat_map(|option| &option.0));
-        if !hosts.iter().any(|option| matches!(option.name(), "rankfile" | "rf")) {
-            job.args(["--map-by", "ppr:1:node:OVERSUBSCRIBE", "--bind-to", "none"]);
-        }
-        // By path, mpirun would split the name at commas and take some for archives.
-        job.stdin(File::open(folder.join(names.file))?);
-        job.args(["--stdin", "none", "--preload-files", "/dev/stdin"]);
-        let script = [remote::PRELUDE, include_str!("receive.sh")].concat();
-        job.args(["/bin/sh", "-c", &script, "tagwire"]);
-        remote::run(job.arg(folder).arg(names.file).args(names.aliases))?;
-    }
-    Ok(())
+    host_sets.iter().try_for_each(|hosts| {
+        remote::copy(folder, names, || {
+            let mut job = Command::new("mpirun");
+            job.args(
+                launch_options(line).chain(hosts.iter().copied()).flat_map(|option| &option.0),
+            );
+            if !hosts.iter().any(|option| matches!(option.name(), "rankfile" | "rf")) {
+                job.args(["--map-by", "ppr:1:node:OVERSUBSCRIBE", "--bind-to", "none"]);
+            }
+            // Unlike -x, this also overrides a list in a parameter file, which the two cannot share.
+            job.env(ENV_LIST, remote::PIECES.join(";")).env(ENV_LIST_DELIMITER, ";");
+            job
+        })
+    })
 }
 
 /// The distinct ways in which the contexts name hosts. An empty one means the whole allocation.
@@ -91,8 +89,11 @@ fn host_sets(line: &CommandLine) -> Vec<Vec<&Opt>> {
 }
 
 fn launch_options(line: &CommandLine) -> impl Iterator<Item = &Opt> {
-    let places_ranks =
-        |option: &Opt| option.assignment().is_some_and(|(name, _)| name.contains("_MCA_rmaps"));
+    let is_for_the_ranks = |option: &Opt| {
+        option
+            .assignment()
+            .is_some_and(|(name, _)| name.contains("_MCA_rmaps") || name.starts_with(ENV_LIST))
+    };
     let options = line.contexts.iter().take(1).flat_map(|context| context.named(LAUNCH_OPTIONS));
-    options.filter(move |option| !places_ranks(option))
+    options.filter(move |option| !is_for_the_ranks(option))
 }

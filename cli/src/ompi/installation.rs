@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::digest::digest;
 
@@ -68,6 +68,11 @@ impl Installation {
         let answer =
             info.output().with_context(|| format!("cannot run the ompi_info of {self}"))?;
         let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+        ensure!(
+            answer.status.success(),
+            "the ompi_info of {self} failed: {}",
+            text(&answer.stderr)
+        );
         Ok(Description { lines: text(&answer.stdout), complaints: text(&answer.stderr) })
     }
 }

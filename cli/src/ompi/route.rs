@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use super::builds;
 use super::command_line::CommandLine;
@@ -35,23 +35,29 @@ impl Route {
     /// tagwire's components if a build fits, unless the user asked for `libfabric`. The library
     /// is unpacked under `root`.
     pub fn choose(installation: &Installation, libfabric: bool, root: &Path) -> Result<Self> {
-        let (survey, series) = (builds::survey(installation)?, installation.series);
-        match survey.build {
-            _ if libfabric => ensure!(survey.has_ofi, "{installation} was built without libfabric"),
-            Ok(build) => {
-                let library = build.library()?;
-                let folder = root.join(digest(&*library));
-                unpack::unpack(&library, &folder, FILES)?;
-                let shadowed =
-                    survey.component_folder.is_some_and(|at| at.join(FILES.file).exists());
-                let kind = Kind::Components { shadowed };
-                return Ok(Self { series, folder, names: FILES, kind });
+        let series = installation.series;
+        if !libfabric {
+            let survey = builds::survey(installation)?;
+            match survey.build {
+                Ok(build) => {
+                    let library = build.library()?;
+                    let folder = root.join(digest(&*library));
+                    unpack::unpack(&library, &folder, FILES)?;
+                    let shadowed =
+                        survey.component_folder.is_some_and(|at| at.join(FILES.file).exists());
+                    return Ok(Self {
+                        series,
+                        folder,
+                        names: FILES,
+                        kind: Kind::Components { shadowed },
+                    });
+                }
+                Err(advice) if survey.can_use_libfabric => eprintln!(
+                    "tagwire: {advice}. Until then jobs reach tagwire through libfabric, which is \
+                     slower; --libfabric does so without this note"
+                ),
+                Err(advice) => bail!(advice),
             }
-            Err(advice) if survey.has_ofi => eprintln!(
-                "tagwire: {advice}. Until then jobs reach tagwire through libfabric, which is \
-                 slower; --libfabric does so without this note"
-            ),
-            Err(advice) => bail!(advice),
         }
         let folder = root.join(carried::DIGEST);
         let kind = Kind::Libfabric(other_hosts::libfabric(&folder)?);
