@@ -46,6 +46,9 @@ unsafe extern "C" fn query(
         if !host::is_open() || between_groups || (*(*comm).c_local_group).grp_proc_count < 2 {
             return ptr::null_mut();
         }
+        if !host::has_context_id(comm) {
+            return ptr::null_mut();
+        }
         *priority = PRIORITY;
         let module = Module::create();
         if let Some(table) = module.as_mut() {

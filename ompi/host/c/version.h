@@ -13,13 +13,15 @@
 
 enum {
 #if TAGWIRE_SERIES == 500
-    /* The same on every rank, since the MTL does not offer extended context ids. */
+    /* It is the same on every rank, unless pml/ob1 made the communicator from a session. */
     TAGWIRE_CONTEXT_ID_OFFSET = offsetof(ompi_communicator_t, c_index),
+    TAGWIRE_CONTEXT_ID_FLAGS = OMPI_COMM_GLOBAL_INDEX,
     TAGWIRE_BTL_MINOR_VERSION = 3,
     TAGWIRE_COLL_MINOR_VERSION = 4,
     TAGWIRE_BTL_REMOTE_COMPLETION = MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION,
 #else
     TAGWIRE_CONTEXT_ID_OFFSET = offsetof(ompi_communicator_t, c_contextid),
+    TAGWIRE_CONTEXT_ID_FLAGS = 0,
     TAGWIRE_BTL_MINOR_VERSION = 1,
     TAGWIRE_COLL_MINOR_VERSION = 0,
     TAGWIRE_BTL_REMOTE_COMPLETION = 0,

@@ -24,7 +24,7 @@ pub use component::{component_data, component_header};
 pub use datatype::Payload;
 pub use endpoint::endpoint;
 pub use lifecycle::{acquire, is_open, release};
-pub use object::{context_id, release_object, retain_object};
+pub use object::{context_id, has_context_id, release_object, retain_object};
 pub use osc_rdma::prepare_osc_rdma;
 pub use peers::{Ranks, explain, peer_named};
 pub use progress::{Handler, progress, wait_settling, wait_until};

@@ -4,6 +4,16 @@ use std::sync::atomic::AtomicI32;
 
 use crate::{count, sys, threaded};
 
+/// Whether [`context_id`] is the same on all ranks, as it always is under `pml/cm`.
+///
+/// # Safety
+/// The communicator is valid.
+pub unsafe fn has_context_id(comm: *const sys::ompi_communicator_t) -> bool {
+    let needed = sys::TAGWIRE_CONTEXT_ID_FLAGS;
+    // SAFETY: the caller's promise.
+    needed & unsafe { (*comm).c_flags } == needed
+}
+
 /// The number that all ranks of a communicator know it by.
 ///
 /// # Safety
