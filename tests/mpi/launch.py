@@ -24,6 +24,8 @@ ANY_USER = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"
 # With epoll, Debian's PMIx 4.2 now and then leaves a spawned child waiting in MPI_Init for ever,
 # whatever the transport.
 RELIABLE_SPAWN = {"EVENT_NOEPOLL": "1"}
+# The value of a variable that must not be set at all.
+REMOVED = "\0"
 ON_LOOPBACK = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
@@ -85,7 +87,8 @@ def environment(variables: Variables) -> dict[str, str]:
     """The caller's environment, less whatever would steer tagwire or Open MPI."""
     steers = ("TAGWIRE_", "OMPI_MCA_", "PRTE_MCA_", "FI_", "MPIR_CVAR_", "NCCL_", "SLURM_", "PBS_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
-    return inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
+    merged = inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
+    return {name: value for name, value in merged.items() if value != REMOVED}
 
 
 def start(command: Words, variables: Variables = UNSET) -> subprocess.Popen[str]:

@@ -8,7 +8,7 @@ import pytest
 
 import cluster
 import suites
-from launch import OB1, PROVIDERS, ROOT, Tagwire, Variables, compile_c, crowd, finish, run
+from launch import PROVIDERS, REMOVED, ROOT, Tagwire, Variables, compile_c, crowd, finish, run
 from test_hosts import TWO_EACH, assert_shm_within_and_tcp_between
 from test_install import plain_mpirun
 from test_programs import PATHS, cases, directive
@@ -23,7 +23,9 @@ def on_path() -> Variables:
     prefix = suites.open_mpi_5()
     # The libraries' path also moves programs that were linked with 4.1 over to 5.0.
     path = f"{prefix}/bin:{os.environ['PATH']}"
-    return {"PATH": path, "LD_LIBRARY_PATH": f"{prefix}/lib", "OMPI_CC": "cc"}
+    libraries = f"{prefix}/lib"
+    # This release does not start without epoll.
+    return {"PATH": path, "LD_LIBRARY_PATH": libraries, "OMPI_CC": "cc", "EVENT_NOEPOLL": REMOVED}
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +54,8 @@ def five(tagwire: Tagwire, on_path: Variables, tmp_path_factory: pytest.TempPath
 @pytest.fixture(scope="module")
 def built(on_path: Variables, tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("programs")
-    for source in (
-        *SOURCES.glob("programs/*.c"),
-        SOURCES / "hosts/pairs.c",
-        SOURCES / "hosts/window.c",
-    ):
+    others = [SOURCES / f"hosts/{name}.c" for name in ("pairs", "partitioned", "session", "window")]
+    for source in (*SOURCES.glob("programs/*.c"), *others):
         compile_c(source, folder, {**on_path, "LD_LIBRARY_PATH": ""})
     return folder
 
@@ -82,19 +81,26 @@ def test_program(five: Tagwire, built: Path, name: str, path: str) -> None:
     five.mpirun("shm", ranks, [*PATHS[path], built / name]).assert_carried_by("shm")
 
 
+@pytest.mark.parametrize(("name", "path"), [("partitioned", "default"), ("session", "ob1")])
+def test_calls_of_mpi_4(five: Tagwire, built: Path, name: str, path: str) -> None:
+    five.mpirun("shm", 2, [*PATHS[path], built / name]).assert_carried_by("shm")
+
+
 def test_one_command_serves_both_installations(five: Tagwire, pairs: Path) -> None:
     outcome = Tagwire(five.path, five.cache).mpirun("shm", 2, [pairs])
     outcome.assert_carried_by("shm")
     assert outcome.collectives()
 
 
-@pytest.mark.parametrize("pml", [[], OB1], ids=["cm", "ob1"])
-def test_across_hosts(five: Tagwire, built: Path, tmp_path: Path, pml: list[str]) -> None:
+def test_across_hosts(five: Tagwire, built: Path, tmp_path: Path) -> None:
     shutil.copy(built / "pairs", tmp_path)
     shutil.copytree(five.cache / "data", tmp_path / "data")
     variables = {**five.variables, "XDG_DATA_HOME": str(cluster.SHARED / "data")}
     with cluster.boot(tmp_path, five.path) as hosts:
-        outcome = hosts.mpirun([*TWO_EACH, *pml, cluster.SHARED / "pairs"], variables)
+        outcome = hosts.mpirun([*TWO_EACH, cluster.SHARED / "pairs"], variables)
+        pairs = cluster.SHARED / "pairs"
+        (tmp_path / "apps").write_text(f"-H alpha:2 -n 2 {pairs}\n-H beta:2 -n 2 {pairs}\n")
+        assert_shm_within_and_tcp_between(hosts.mpirun(["--app", "apps"], variables))
     assert_shm_within_and_tcp_between(outcome)
     assert outcome.collectives()
 

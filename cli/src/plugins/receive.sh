@@ -23,7 +23,7 @@ done
 
 sound() { [ -f "$1" ] && [ "$(sha256sum <"$1")" = "$sum  -" ]; }
 if ! sound "$library"; then
-    printf %s "$pieces" | base64 -d >>"$part" || fail "cannot write to $folder"
+    printf %s "$pieces" | tr . = | base64 -d >>"$part" || fail "cannot write to $folder"
     sound "$part" || { echo missing; exit; }
     ln "$part" "$library" 2>/dev/null || sound "$library" || mv "$part" "$library" ||
         fail "cannot write $library"

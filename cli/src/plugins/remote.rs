@@ -47,9 +47,13 @@ pub fn copy(folder: &Path, names: Names, mpirun: impl Fn() -> Command) -> Result
         job.args(["/bin/sh", "-c", include_str!("receive.sh"), "tagwire"]).arg(folder);
         job.args([names.file, &sum, &launch]).args(names.aliases).stdin(Stdio::null());
         let mut pieces = bytes.chunks(PIECE);
-        job.envs(
-            PIECES.map(|name| (name, BASE64_STANDARD.encode(pieces.next().unwrap_or_default()))),
-        );
+        for name in PIECES {
+            // Open MPI 5.0 takes a value with = in it for an assignment.
+            job.env(
+                name,
+                BASE64_STANDARD.encode(pieces.next().unwrap_or_default()).replace('=', "."),
+            );
+        }
         let ended = job.output().context("cannot run mpirun")?;
         if !ended.status.success() {
             io::stderr().write_all(&[&*ended.stdout, &*ended.stderr].concat())?;
