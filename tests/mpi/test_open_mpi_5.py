@@ -155,13 +155,11 @@ def test_another_layout_of_the_same_release_is_refused(five: Tagwire, tmp_path: 
 
 
 def test_with_gpu_support_active_they_decline(five: Tagwire, built: Path, tmp_path: Path) -> None:
-    """Open MPI's own CUDA component runs, over a driver that has no device."""
+    """Open MPI's own CUDA component runs, over a driver whose answer is "not initialised"."""
     prefix = suites.open_mpi_5()
     needs = run(["nm", "-Du", prefix / "lib/openmpi/mca_accelerator_cuda.so"]).succeeded().stdout
     calls = (word for word in needs.split() if word.startswith("cu"))
-    (tmp_path / "driver.c").write_text(
-        "".join(f"int {call}() {{ return 100; }}\n" for call in calls)
-    )
+    (tmp_path / "driver.c").write_text("".join(f"int {call}() {{ return 3; }}\n" for call in calls))
     run(
         ["cc", "-shared", "-fPIC", tmp_path / "driver.c", "-o", tmp_path / "libcuda.so.1"]
     ).succeeded()

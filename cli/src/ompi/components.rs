@@ -24,10 +24,16 @@ pub const OWN: Selection =
 
 /// Open MPI's components for libfabric, over tagwire's provider.
 pub fn through_libfabric(series: Series) -> Selection {
+    // Otherwise btl/ofi is one-sided only, and pml/ob1 crashes on it.
+    const SENDS_TOO: (&str, &str) = ("btl_ofi_mode", "2");
     match series {
-        Series::V4_1 => Selection { pml: "cm", carrier: "ofi", defaults: &[("osc", "sm,pt2pt")] },
+        Series::V4_1 => {
+            Selection { pml: "cm", carrier: "ofi", defaults: &[("osc", "sm,pt2pt"), SENDS_TOO] }
+        }
         // Windows need the BTLs, which start only if pml/ob1 is a candidate. It loses to pml/cm,
         // and has no BTL but ours to fall back on.
-        Series::V5_0 => Selection { pml: "^ucx", carrier: "ofi", defaults: &[("osc", "sm,rdma")] },
+        Series::V5_0 => {
+            Selection { pml: "^ucx", carrier: "ofi", defaults: &[("osc", "sm,rdma"), SENDS_TOO] }
+        }
     }
 }
