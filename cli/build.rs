@@ -71,14 +71,23 @@ fn has_open_mpi_headers() -> bool {
 /// Cargo reads the whole workspace even to build one package, so all its code and manifests go.
 fn collect_source(workspace: &Path, out: &Path) -> io::Result<()> {
     const IN_COMPONENTS: [&str; 6] = ["Cargo.lock", "Cargo.toml", "btl", "mtl", "ompi", "src"];
-    const ELSEWHERE: [&str; 6] = ["README.md", "benches", "cli", "examples", "fuzz", "plugins"];
     let mut files = Vec::new();
     for path in IN_COMPONENTS {
         println!("cargo::rerun-if-changed={}", workspace.join(path).display());
         read_source(workspace, path, &mut files)?;
     }
     println!("cargo::rustc-env=SOURCE_DIGEST={}", digest(&files));
-    ELSEWHERE.iter().try_for_each(|path| read_source(workspace, path, &mut files))?;
+    let manifest = fs::read_to_string(workspace.join("Cargo.toml"))?;
+    for entry in fs::read_dir(workspace)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        // Members and targets are named by their paths.
+        let named = [format!("\"{name}\""), format!("\"{name}/")]
+            .iter()
+            .any(|path| manifest.contains(path));
+        if named && !IN_COMPONENTS.contains(&&*name) {
+            read_source(workspace, &name, &mut files)?;
+        }
+    }
     fs::write(out.join("source.rs"), format!("{files:?}"))
 }
 
