@@ -225,7 +225,7 @@ def test_colour_and_progress_are_for_terminals(tagwire: Tagwire) -> None:
     launched = tagwire.run(["mpirun", "-n", 1, tagwire.path, "info"], {"TERM": "xterm"})
     assert "\x1b" not in launched.succeeded().stdout
     screen, terminal = pty.openpty()
-    command = [tagwire.path, "doctor"]
+    command = [str(tagwire.path), "doctor"]
     subprocess.run(
         command,
         env=environment(variables),
