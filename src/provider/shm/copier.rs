@@ -6,6 +6,8 @@
 
 use std::time::Instant;
 
+/// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
+pub const OWNED_AHEAD: usize = 2048;
 /// A shorter copy is not worth the fence that streaming needs, and too short to time.
 const LONG: usize = 8 << 10;
 /// Of this many long copies, one is timed the current way and one the other.
@@ -24,8 +26,12 @@ impl Copier {
     /// `to` starts a cache line, and the reader sees all of it once it sees a later store.
     #[inline]
     pub fn copy(&mut self, from: &[u8], to: &mut [u8]) {
-        if from.len() < LONG || !cfg!(target_arch = "x86_64") {
+        if from.len() <= OWNED_AHEAD || !cfg!(target_arch = "x86_64") {
             return to.copy_from_slice(from);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if from.len() < LONG {
+            return copy_as_string(from, to);
         }
         self.copies = self.copies.wrapping_add(1);
         match self.copies % PERIOD {
@@ -68,6 +74,23 @@ impl Copier {
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
     let done = if streams { stream(from, to) } else { 0 };
     to[done..].copy_from_slice(&from[done..]);
+}
+
+/// The string instruction overwrites lines without fetching them, but `memcpy` keeps it for longer
+/// copies.
+#[cfg(target_arch = "x86_64")]
+fn copy_as_string(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: the slices are equally long and apart. A later store is not seen before these.
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rsi") from.as_ptr() => _,
+            inout("rdi") to.as_mut_ptr() => _,
+            inout("rcx") from.len() => _,
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// Copies as many whole lines as there are, and returns their length.

@@ -61,6 +61,7 @@ pub struct Link {
     pub stuck: bool,
     /// The reader's and the writer's positions when the ring last ran empty.
     pub caught_up_at: (u32, u32),
+    pub read_at_last_body: u32,
     pub mailbox: Mailbox,
 }
 
@@ -78,6 +79,11 @@ impl Link {
         if let Some(lane) = &mut self.lane {
             lane.arena.reclaim(has_passed);
         }
+    }
+
+    pub fn has_heard_since_last_body(&mut self) -> bool {
+        std::mem::replace(&mut self.read_at_last_body, self.reader.position())
+            != self.reader.position()
     }
 
     /// Finds room for a body in the lane, or else in the area. Returns its offset, as in a cell.

@@ -180,6 +180,7 @@ impl Shm {
             refused: false,
             wake_due: false,
             behind: false,
+            read_at_last_body: 0,
             caught_up_at: (0, 0),
             stuck: false,
             mailbox,

@@ -10,6 +10,7 @@ use rustix::{
 use super::{
     Shm,
     arena::Arena,
+    copier::OWNED_AHEAD,
     courier,
     layout::{AREA, INLINE, LANE, LANES},
     link::{Lane, Link, locate},
@@ -24,8 +25,9 @@ use crate::{
 
 /// A link that sends only bodies up to this long gets by without a lane.
 const MODEST: usize = 256;
-/// `memcpy` writes longer bodies as whole lines, which need not be owned first.
-const OWNED_AHEAD: usize = 2048;
+/// A reader's processor fetches lines past the end of a body. In a conversation it has time to take
+/// them from under the next body, which then costs another trip, unless that lies this far on.
+const GAP: usize = 512;
 /// Lets the two sides of a link without a lane still copy at the same time.
 const AREA_PIECE: usize = AREA / 2 / 64 * 64;
 /// The reader looks at `writer_waits` without a fence, and so can miss it as it is being set.
@@ -63,7 +65,10 @@ impl Shm {
 
     #[inline(never)]
     pub(super) fn send_body(&mut self, index: LinkIndex, header: &Header, body: &Body<'_>) -> bool {
-        let Some(offset) = self.find_room(index, body.len()) else {
+        let converses = self.link(index).is_some_and(Link::has_heard_since_last_body);
+        let gap =
+            if converses && (INLINE + 1..=OWNED_AHEAD).contains(&body.len()) { GAP } else { 0 };
+        let Some(offset) = self.find_room(index, body.len(), gap) else {
             let Some(link) = self.link(index) else { return false };
             if !std::mem::replace(&mut link.refused, true) {
                 self.refused.push(index);
@@ -97,7 +102,7 @@ impl Shm {
         if let Some(offset) = offset.filter(|_| body.len() <= OWNED_AHEAD) {
             // The next body is likely as long. Owning its lines now saves it a trip to the reader.
             let len = body.len().next_multiple_of(64);
-            if let Some(next) = locate(&link.tx, &self.home, offset as usize + len, len) {
+            if let Some(next) = locate(&link.tx, &self.home, offset as usize + len + gap, len) {
                 (0..len).step_by(64).for_each(|at| prefetch_to_write(next.wrapping_add(at)));
             }
         }
@@ -107,9 +112,9 @@ impl Shm {
         true
     }
 
-    /// Makes sure of a cell, and returns the body's offset if it needs one.
+    /// Makes sure of a cell, and returns the body's offset if it needs one. `gap` stays free behind it.
     #[inline]
-    fn find_room(&mut self, index: LinkIndex, len: usize) -> Option<Option<u32>> {
+    fn find_room(&mut self, index: LinkIndex, len: usize, gap: usize) -> Option<Option<u32>> {
         let link = self.link(index)?;
         if link.writer.free(&link.tx.ring) == 0 && !link.await_room() {
             return None;
@@ -120,7 +125,7 @@ impl Shm {
         if len > MODEST {
             self.borrow_lane(index);
         }
-        let link = self.link(index)?;
+        let (link, len) = (self.link(index)?, len + gap);
         let offset = link.place(len).or_else(|| {
             link.refresh();
             link.place(len)
