@@ -21,9 +21,12 @@ static mut USUAL: MaybeUninit<ompi_request_fns_t> = MaybeUninit::uninit();
 /// # Safety
 /// This is MPI_Init's thread.
 pub unsafe fn install() {
+    // With MPI sessions this can run again, and finds the table as the last time left it.
+    static SAVED: std::sync::Once = std::sync::Once::new();
     // SAFETY: the caller's promise.
     unsafe {
-        USUAL = MaybeUninit::new(ompi_request_functions);
+        SAVED.call_once(|| USUAL = MaybeUninit::new(ompi_request_functions));
+        ompi_request_functions = USUAL.assume_init();
         if !host::threaded() {
             ompi_request_functions.req_wait = Some(wait);
             ompi_request_functions.req_wait_all = Some(wait_all);
