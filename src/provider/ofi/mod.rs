@@ -9,6 +9,7 @@
 mod bell;
 mod choice;
 mod inbox;
+mod lease;
 mod library;
 mod link;
 mod links;
@@ -24,9 +25,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-
-use self::{links::Links, station::Station};
+use self::{lease::Lease, links::Links};
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     slowness::warn_of_slowness,
@@ -52,7 +51,7 @@ const AFTERGLOW: Duration = Duration::from_millis(2);
 
 /// The libfabric endpoint and the listener, which exist before the address that names them.
 pub(crate) struct Opening {
-    station: Arc<Mutex<Station>>,
+    station: Lease,
     bound: Bound,
 }
 
@@ -60,7 +59,7 @@ impl Opening {
     pub fn new(settings: &Settings) -> Result<Self> {
         let providers = choice::candidates(settings)?;
         let bound = Bound::new(settings, None, Offers::empty())?;
-        let station = Station::get(providers, &bound.interfaces);
+        let station = Lease::new(providers, &bound.interfaces);
         // One that was asked for fails the endpoint, which says it all.
         if let (Err(why), None, None) = (&station, &settings.providers, &settings.ofi) {
             warn_of_slowness(why);
@@ -90,7 +89,7 @@ pub(crate) struct Ofi {
     busy_at: Instant,
     interfaces: Interfaces,
     /// Other endpoints of the process may use it too, so unlike other providers this takes a lock.
-    station: Arc<Mutex<Station>>,
+    station: Lease,
 }
 
 impl Ofi {

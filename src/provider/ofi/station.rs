@@ -1,25 +1,13 @@
-//! The process's one libfabric endpoint, which its tagwire endpoints share.
-//!
-//! Adapters have few hardware contexts, and PSM allows a process only one that receives.
+//! A libfabric endpoint, with its packets and peers, for any number of tagwire endpoints.
 
-use std::{
-    io, process,
-    sync::{Arc, Weak},
-};
-
-use parking_lot::Mutex;
+use std::io;
 
 use super::{
-    choice,
     inbox::Inboxes,
     packets::{Errand, Packet, Packets},
     port::Port,
     roster::Roster,
     wire::{Card, HEAD, Head},
-};
-use crate::{
-    error::{Error, ErrorKind, Result},
-    provider::tcp::Interfaces,
 };
 
 /// Beyond these, the provider holds arrivals back.
@@ -35,38 +23,8 @@ pub struct Station {
     lacking: usize,
 }
 
-/// What decides the choice of a port. A forked child needs its own.
-#[derive(PartialEq)]
-struct Wish {
-    process: u32,
-    location: Option<u64>,
-    providers: Vec<String>,
-    ips: Vec<ipnet::IpNet>,
-}
-
 impl Station {
-    /// The station for these settings, which closes with its last user.
-    pub fn get(providers: Vec<String>, interfaces: &Interfaces) -> Result<Arc<Mutex<Self>>> {
-        static OPEN: Mutex<Vec<(Wish, Weak<Mutex<Station>>)>> = Mutex::new(Vec::new());
-        let ips = interfaces.chosen().map(|interface| interface.net).collect();
-        let wish = Wish { process: process::id(), location: interfaces.location, providers, ips };
-        let mut open = OPEN.lock();
-        open.retain(|(_, station)| station.strong_count() > 0);
-        let mut fitting = open.iter().filter(|(other, _)| *other == wish);
-        if let Some(station) = fitting.find_map(|(_, station)| station.upgrade()) {
-            return Ok(station);
-        }
-        let offer = choice::choose(&wish.providers, interfaces)?;
-        let what = format!("cannot open libfabric's {} on {}", offer.provider(), offer.domain());
-        let station = Port::open(offer)
-            .and_then(Self::new)
-            .map_err(|cause| Error::new(ErrorKind::System, format!("{what}: {cause}")))?;
-        let station = Arc::new(Mutex::new(station));
-        open.push((wish, Arc::downgrade(&station)));
-        Ok(station)
-    }
-
-    fn new(port: Port) -> io::Result<Self> {
+    pub fn new(port: Port) -> io::Result<Self> {
         let mut this = Self {
             packets: Packets::new(port.packet),
             inboxes: Inboxes::default(),
