@@ -103,7 +103,7 @@ macro_rules! calls {
         #[allow(unused_unsafe)]
         $vis unsafe extern "C" fn $name($($arg: $ty),*) -> $to {
             // SAFETY: the program keeps to libfabric's contract for this call.
-            $crate::errno::guard(|| unsafe { $body }) as $to
+            $crate::errno::guard(#[inline(always)] || unsafe { $body }) as $to
         }
     )*};
 }

@@ -38,61 +38,76 @@ fn filter(ep: &Ep, addr: u64, tag: Option<u64>, ignore: u64) -> Outcome<(Filter,
 #[inline(always)]
 unsafe fn transmit(ep: &Handle, call: Call, tag: Option<u64>) -> Outcome {
     let limit = if tag.is_some() { SizeOption::InjectTagged } else { SizeOption::InjectMsg };
-    ep.on(|ep, queues| {
-        let ((peer, group), (tag, kind)) = (ep.destination(call.addr)?, label(ep, tag)?);
-        // SAFETY: the caller's promise.
-        unsafe {
-            ep.post(queues, (kind | fi::SEND, call), Some(limit), |endpoint, buffer, options| {
-                endpoint.send(peer, group, tag, buffer, options).map(Started::from)
-            })
-        }
-    })
+    ep.on(
+        #[inline(always)]
+        |ep, queues| {
+            let ((peer, group), (tag, kind)) = (ep.destination(call.addr)?, label(ep, tag)?);
+            // SAFETY: the caller's promise.
+            unsafe {
+                ep.post(
+                    queues,
+                    (kind | fi::SEND, call),
+                    Some(limit),
+                    #[inline(always)]
+                    |endpoint, buffer, options| {
+                        endpoint.send(peer, group, tag, buffer, options).map(Started::from)
+                    },
+                )
+            }
+        },
+    )
 }
 
 #[inline(always)]
 fn copy_out(ep: &Handle, bytes: &[u8], addr: u64, tag: Option<u64>, data: Option<u64>) -> Outcome {
-    ep.on(|ep, _| {
-        let fits = bytes.len() <= ep.inject_sizes[usize::from(tag.is_some())];
-        let ((peer, group), (tag, kind)) = (ep.destination(addr)?, label(ep, tag)?);
-        // SAFETY: the bytes are valid during the call.
-        if fits && unsafe { ep.endpoint.try_send(peer, group, tag, bytes.into(), data) } {
-            return Ok(());
-        }
-        ep.inject(kind | fi::SEND, data, |endpoint, options| {
-            endpoint.inject(peer, group, tag, bytes, options)
-        })
-    })
+    ep.on(
+        #[inline(always)]
+        |ep, _| {
+            let fits = bytes.len() <= ep.inject_sizes[usize::from(tag.is_some())];
+            let ((peer, group), (tag, kind)) = (ep.destination(addr)?, label(ep, tag)?);
+            // SAFETY: the bytes are valid during the call.
+            if fits && unsafe { ep.endpoint.try_send(peer, group, tag, bytes.into(), data) } {
+                return Ok(());
+            }
+            ep.inject(kind | fi::SEND, data, |endpoint, options| {
+                endpoint.inject(peer, group, tag, bytes, options)
+            })
+        },
+    )
 }
 
 /// # Safety
 /// As for [`Ep::post`].
 #[inline(always)]
 unsafe fn receive(ep: &Handle, call: Call, tag: Option<u64>, ignore: u64) -> Outcome {
-    ep.on(|ep, queues| {
-        let (filter, kind) = filter(ep, call.addr, tag, ignore)?;
-        let (many, min_free) = (ep.rx.flags(&call) & fi::MULTI_RECV != 0, ep.min_multi_recv);
-        // SAFETY: the caller's promise.
-        unsafe {
-            if many && tag.is_none() {
-                let (kind, Filter { source, group, .. }) = (kind | fi::MULTI_RECV, filter);
-                return ep.post(queues, (kind, call), None, |endpoint, buffer, options| {
-                    let id = endpoint.recv_many(source, group, buffer, min_free, options)?;
-                    Ok(Started::Pending(Some(id)))
-                });
+    ep.on(
+        #[inline(always)]
+        |ep, queues| {
+            let (filter, kind) = filter(ep, call.addr, tag, ignore)?;
+            let (many, min_free) = (ep.rx.flags(&call) & fi::MULTI_RECV != 0, ep.min_multi_recv);
+            // SAFETY: the caller's promise.
+            unsafe {
+                if many && tag.is_none() {
+                    let (kind, Filter { source, group, .. }) = (kind | fi::MULTI_RECV, filter);
+                    return ep.post(queues, (kind, call), None, |endpoint, buffer, options| {
+                        let id = endpoint.recv_many(source, group, buffer, min_free, options)?;
+                        Ok(Started::Pending(Some(id)))
+                    });
+                }
+                // The default flags are shared with untagged receives.
+                Errno::BAD_FLAGS.unless(!many || call.flags.is_none())?;
+                ep.post(
+                    queues,
+                    (kind, call),
+                    None,
+                    #[inline(always)]
+                    |endpoint, buffer, options| {
+                        endpoint.recv(filter, buffer, options).map(Started::from)
+                    },
+                )
             }
-            // The default flags are shared with untagged receives.
-            Errno::BAD_FLAGS.unless(!many || call.flags.is_none())?;
-            ep.post(
-                queues,
-                (kind, call),
-                None,
-                #[inline(always)]
-                |endpoint, buffer, options| {
-                    endpoint.recv(filter, buffer, options).map(Started::from)
-                },
-            )
-        }
-    })
+        },
+    )
 }
 
 /// A peer that has finished and left simply has no message, so probing it is no error.

@@ -26,7 +26,7 @@ unsafe fn take(
     count: usize,
     sources: *mut u64,
 ) -> Outcome<usize> {
-    all.progress();
+    all.progress_for(index, count);
     // SAFETY: the caller's promise.
     unsafe { all.queues[index].take(to, count, sources) }
 }
@@ -94,7 +94,7 @@ calls! {
     }
 
     fn read(queue: &Handle, to: *mut u8, count: usize) -> isize {
-        queue.domain().with(|all| take(all, queue.index, to, count, ptr::null_mut()))
+        queue.domain().with(#[inline(always)] |all| take(all, queue.index, to, count, ptr::null_mut()))
     }
 
     fn read_from(queue: &Handle, to: *mut u8, count: usize, sources: *mut u64) -> isize {

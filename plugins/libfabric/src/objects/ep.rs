@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use slab::Slab;
 use tagwire::{Address, Claim, Endpoint, ErrorKind, Format, Peer, SizeOption};
 
 use super::pending::Pending;
@@ -27,7 +26,7 @@ pub struct Side {
 pub struct Ep {
     /// First, so that it closes before the memory of its operations is freed.
     pub endpoint: Endpoint,
-    pub pending: Slab<Pending>,
+    pub pending: Pending,
     /// By the context that claimed them.
     pub claims: HashMap<Context, Claim>,
     pub tx: Side,
@@ -48,7 +47,7 @@ impl Ep {
     pub fn new(endpoint: Endpoint, format: Format) -> Self {
         Self {
             endpoint,
-            pending: Slab::new(),
+            pending: Pending::default(),
             claims: HashMap::new(),
             tx: Side::default(),
             rx: Side::default(),

@@ -50,6 +50,15 @@ impl Objects {
             ep.progress(&mut self.queues);
         }
     }
+
+    /// The progress that a read of `count` entries from a queue makes.
+    #[inline(always)]
+    pub fn progress_for(&mut self, queue: usize, count: usize) {
+        if !self.queues[queue].has_backlog(count) {
+            self.progress();
+            self.queues[queue].note_progress();
+        }
+    }
 }
 
 pub struct Domain {

@@ -1,6 +1,6 @@
 //! An operation's way from the call that posts it to its entry in a queue.
 
-use std::ptr;
+use std::{cell::RefCell, ptr};
 
 use slab::Slab;
 use tagwire::{
@@ -10,7 +10,7 @@ use tagwire::{
 
 use super::{
     ep::{Ep, Side},
-    pending::{Copies, INJECTED, Label, Pending, source_addr},
+    pending::{Copies, INJECTED, Label, source_addr},
     queue::{Failure, Queue},
 };
 use crate::{
@@ -116,10 +116,15 @@ impl Side {
     /// Queues the entry for a completion, if the program wants one.
     #[inline(always)]
     fn report(&self, done: &Completion, label: Label, endpoint: &Endpoint, queues: &mut Queues) {
-        let Some(queue) = self.queue else { return };
-        if done.error.is_some() {
-            report_failure(*done, label, endpoint, &mut queues[queue]);
-        } else if label.reports_success {
+        match (done.error, self.queue) {
+            (Some(_), Some(queue)) => report_failure(*done, label, endpoint, &mut queues[queue]),
+            _ => self.report_success(done, label, queues),
+        }
+    }
+
+    #[inline(always)]
+    fn report_success(&self, done: &Completion, label: Label, queues: &mut Queues) {
+        if let Some(queue) = self.queue.filter(|_| label.reports_success) {
             queues[queue].push(label.entry(done), source_addr(done.source));
         }
     }
@@ -157,17 +162,17 @@ impl Ep {
             start: call.memory.first().map_or(ptr::null_mut(), |first| first.start),
             reports_success: !side.selective || flags & fi::COMPLETION != 0,
         };
-        let (buffer, _copies) =
-            match (call.memory, inject_limit.filter(|_| flags & fi::INJECT != 0)) {
-                ([], _) => (Buffer::EMPTY, None),
-                ([only], None) => (Buffer::new(only.start, only.len), None),
-                // SAFETY: the caller's promise.
-                (memory, limit) => unsafe { self.copy(memory, limit) }?,
-            };
-        let mut options = options(self.pending.vacant_key() as u64, flags, call.data);
+        let (buffer, copies) = match (call.memory, inject_limit.filter(|_| flags & fi::INJECT != 0))
+        {
+            ([], _) => (Buffer::EMPTY, None),
+            ([only], None) => (Buffer::new(only.start, only.len), None),
+            // SAFETY: the caller's promise.
+            (memory, limit) => unsafe { self.copy(memory, limit) }?,
+        };
+        let mut options = options(self.pending.vacancy() as u64, flags, call.data);
         options.flags.set(Flags::IMMEDIATE, kind & fi::MULTI_RECV == 0);
         match start(&self.endpoint, buffer, options).map_err(|error| self.refusal(error))? {
-            Started::Pending(recv) => _ = self.pending.insert(Pending { label, recv, _copies }),
+            Started::Pending(recv) => self.pending.add(label, recv, copies),
             Started::Received(done) => side.report(&done, label, &self.endpoint, queues),
             Started::Succeeded => {
                 if let Some(queue) = side.queue.filter(|_| label.reports_success) {
@@ -224,22 +229,31 @@ impl Ep {
     }
 
     pub fn cancel(&self, context: Context) -> Outcome {
-        let mut theirs =
-            self.pending.iter().filter(|(_, pending)| pending.label.context == context);
-        let recv = theirs.find_map(|(_, pending)| pending.recv).ok_or(Errno::NO_ENTRY)?;
-        self.endpoint.cancel(recv);
+        self.endpoint.cancel(self.pending.receive_with(context).ok_or(Errno::NO_ENTRY)?);
         Ok(())
     }
 
     #[inline(always)]
     pub fn progress(&mut self, queues: &mut Queues) {
         let Self { endpoint, pending, tx, rx, .. } = self;
-        endpoint.poll(
+        let both = RefCell::new((pending, queues));
+        let side = |done: &Completion| match done.kind {
+            Kind::Recv | Kind::Release | Kind::RemoteWrite => &*rx,
+            _ => &*tx,
+        };
+        endpoint.poll_settling(
+            // Explaining a failure takes the endpoint.
             #[inline(always)]
             |done| {
-                let inward = matches!(done.kind, Kind::Recv | Kind::Release | Kind::RemoteWrite);
-                let side = if inward { &*rx } else { &*tx };
-                side.report(&done, Label::of(&done, pending), endpoint, queues);
+                if done.error.is_none() {
+                    let (pending, queues) = &mut *both.borrow_mut();
+                    side(done).report_success(done, pending.settle(done), queues);
+                }
+                done.error.is_none()
+            },
+            |done| {
+                let (pending, queues) = &mut *both.borrow_mut();
+                side(&done).report(&done, pending.settle(&done), endpoint, queues);
             },
         );
     }

@@ -26,16 +26,30 @@ pub struct Queue {
     /// Lent to a program that brings no buffer of its own, until its next error.
     pub last_text: Box<[u8; MAX_ERROR_TEXT]>,
     bell: Option<Arc<Bell>>,
+    /// How many of the entries were there after the last progress.
+    backlog: usize,
 }
 
 impl Queue {
     pub fn new(entry_size: usize, bell: Option<Arc<Bell>>) -> Self {
         let (entries, failures) = Default::default();
-        Self { entries, failures, entry_size, last_text: Box::new([0; _]), bell }
+        Self { entries, failures, entry_size, last_text: Box::new([0; _]), bell, backlog: 0 }
     }
 
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.failures.is_empty()
+    }
+
+    /// Whether a read of `count` entries can do without progress.
+    #[inline(always)]
+    pub fn has_backlog(&self, count: usize) -> bool {
+        (1..=self.backlog).contains(&count)
+    }
+
+    #[inline(always)]
+    pub fn note_progress(&mut self) {
+        self.backlog = self.entries.len();
     }
 
     #[inline(always)]
@@ -74,6 +88,7 @@ impl Queue {
             }
             taken += 1;
         }
+        self.backlog = self.backlog.saturating_sub(taken);
         Ok(taken)
     }
 }
