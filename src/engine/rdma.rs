@@ -125,7 +125,10 @@ impl State {
             self.rdma.asked.remove(&(slot, range.id)).ok_or(Violation("a loan nobody asked for"))?
         } else {
             require(range.len <= LONGEST_LOAN, "too long a loan")?;
-            let record = Record::Inbound(self.continued(slot, header, range.len)?);
+            let index = self.continued(slot, header, range.len)?;
+            // Otherwise it could end, and its index pass to another, before the loan is returned.
+            require(range.len > 0 && self.inbound[index as usize].settled, "too early a loan")?;
+            let record = Record::Inbound(index);
             self.arriving.remove(&(slot, range.id));
             self.rdma.borrowings.insert(Borrowing { range, record, moving: None })
         };
