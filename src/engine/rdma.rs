@@ -231,7 +231,8 @@ impl State {
                 Role::Reply { place, .. } if place.key == key
             ),
         };
-        !self.closing && self.rdma.borrowings.iter().any(|(_, b)| b.moving.is_some() && within(b))
+        // Closing has dropped the records, so any transfer may be the one.
+        self.rdma.borrowings.iter().any(|(_, b)| b.moving.is_some() && (self.closing || within(b)))
     }
 
     /// Takes the session's memory away from the devices, before its operations are failed.
