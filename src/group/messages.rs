@@ -52,7 +52,7 @@ impl Group {
     /// assert_eq!(inbox[..status.count], [1.5, 2.5]);
     /// # Ok::<(), tagwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn send<T: Pod>(&self, to: usize, tag: u64, data: &[T]) -> Result<()> {
         if self.try_send(to, tag, data) { Ok(()) } else { self.send_and_wait(to, tag, data) }
     }
@@ -76,7 +76,7 @@ impl Group {
     /// # Errors
     /// `Truncated` if the message is longer than `buffer`, which then holds its start; `Invalid` if
     /// it is not a whole number of elements. Either way the message is consumed.
-    #[inline]
+    #[inline(always)]
     pub fn recv<T: Pod>(
         &self,
         from: impl Select<usize>,
