@@ -91,7 +91,13 @@ impl<T> BiasedLock<T> {
     #[inline(always)]
     pub fn try_seat(&self) -> Option<Guard<'_, T>> {
         let (caller, favour) = (self.caller(), self.favour.load(Ordering::Relaxed));
-        let inside = self.inside.get(favour ^ caller)?;
+        // With the first seat on a branch of its own, later loads need not wait for this address.
+        let inside = if favour == caller {
+            &self.inside[0]
+        } else {
+            rarely();
+            self.inside.get(favour.wrapping_sub(caller))?
+        };
         if inside.load(Ordering::Relaxed) {
             called_from_within();
         }

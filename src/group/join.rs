@@ -114,6 +114,7 @@ fn open(
     let members = roster.values().iter().zip(roster.hosts()).map(member).collect::<Result<_>>()?;
     let dispatcher = Open::new(endpoint, roster.is_crowded());
     Ok(Group {
+        endpoint: dispatcher.endpoint().clone(),
         dispatcher,
         members,
         rank,

@@ -187,7 +187,7 @@ impl Group {
             return false;
         };
         // SAFETY: the buffer is borrowed for the call.
-        unsafe { self.dispatcher.endpoint().try_send(peer, group, tag, buffer, data) }
+        unsafe { self.endpoint.try_send(peer, group, tag, buffer, data) }
     }
 
     /// The same for a receive.
@@ -203,7 +203,7 @@ impl Group {
         let (filter, options) =
             (self.filter(from, tag).ok()?, Options::new(0).flags(Flags::IMMEDIATE | flags));
         // SAFETY: the buffer is borrowed for the call.
-        unsafe { self.dispatcher.endpoint().try_take(filter, destination(buffer), options) }
+        unsafe { self.endpoint.try_take(filter, destination(buffer), options) }
     }
 
     /// The sender's rank travels as completion data, so that receivers need no table to find it.

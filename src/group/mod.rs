@@ -32,7 +32,7 @@ pub use self::{
     window::Window,
 };
 use crate::{
-    Error, Peer, Result, Traffic,
+    Endpoint, Error, Peer, Result, Traffic,
     dispatch::{Driver, Open},
 };
 
@@ -60,6 +60,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Group {
     dispatcher: Arc<Open>,
+    /// The dispatcher's, two loads nearer, for calls that leave no entry.
+    endpoint: Endpoint,
     members: Arc<[Member]>,
     rank: usize,
     /// The group id that messages to this rank carry.

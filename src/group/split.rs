@@ -28,6 +28,7 @@ impl Group {
         let member = |&rank: &usize| Member { id: all[rank][2] as u32, ..self.members[rank] };
         Ok(Self {
             dispatcher: Arc::clone(&self.dispatcher),
+            endpoint: self.endpoint.clone(),
             members: ranks.iter().map(member).collect(),
             rank: ranks.iter().take_while(|&&rank| rank != self.rank).count(),
             id: id as u32,

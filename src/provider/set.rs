@@ -187,6 +187,12 @@ impl Link {
         ((self.0 >> 32) as u8).wrapping_sub(1)
     }
 
+    /// What the links of one provider have in common.
+    #[inline(always)]
+    fn family(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
     #[inline(always)]
     fn index(self) -> LinkIndex {
         self.0 as LinkIndex
@@ -209,11 +215,16 @@ pub(crate) struct Providers {
     /// A bit for each provider that has ever dialed, or had anything happen.
     used: u32,
     rounds: u32,
+    /// Where shared memory is among them, and the same as its links have it. Finding it then need
+    /// not wait for a link to be looked up.
+    local: (usize, u32),
 }
 
 impl Providers {
     pub fn new(open: Vec<Provider>) -> Self {
+        let local = open.iter().position(|it| it.name() == ProviderName::Shm.as_str()).unwrap_or(0);
         Self {
+            local: (local, Link::new(local as u8, 0).family()),
             names: open.iter().map(Provider::name).collect(),
             open,
             stirred: false,
@@ -308,11 +319,16 @@ impl Providers {
         dispatch!(self.of(link), p => p.piece(link.index(), transfer, left))
     }
 
+    #[inline(always)]
+    fn local(&mut self, link: Link) -> Option<&mut Provider> {
+        self.open.get_mut(self.local.0).filter(|_| link.family() == self.local.1)
+    }
+
     /// Sends if `link` is one of shared memory, which is never left with work to finish.
     #[inline(always)]
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn send_locally(&mut self, link: Link, header: Header, bytes: &[u8]) -> bool {
-        match self.open.get_mut(usize::from(link.provider())) {
+        match self.local(link) {
             #[cfg(target_os = "linux")]
             Some(Provider::Shm(shm)) => shm.send_bytes(link.index(), header, bytes),
             _ => false,
@@ -329,7 +345,7 @@ impl Providers {
         lingers: impl FnOnce() -> bool,
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
-        match self.open.get_mut(usize::from(link.provider())) {
+        match self.local(link) {
             #[cfg(target_os = "linux")]
             Some(Provider::Shm(shm)) => shm.offer::<LONGEST, R>(link.index(), lingers, take),
             _ => None,

@@ -34,9 +34,31 @@ const _: () = assert!(AREA >= MIN_BODY && size_of::<Pair>() == 16 << 10);
 #[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]
 pub struct Frame {
-    pub len: u32,
+    pub len: Length,
     pub header: Header,
     pub body: Contents,
+}
+
+/// A body's length, and in the lowest bit whether its writer found the ring nearly full.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Length(pub u32);
+
+impl Length {
+    #[inline(always)]
+    pub fn new(bytes: usize, backed_up: bool) -> Self {
+        Self(2 * bytes as u32 + u32::from(backed_up))
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.0 as usize / 2
+    }
+
+    #[inline(always)]
+    pub fn backed_up(self) -> bool {
+        self.0 % 2 == 1
+    }
 }
 
 #[derive(Clone, Copy)]

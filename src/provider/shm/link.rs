@@ -1,6 +1,6 @@
 //! One link that is up: a ring each way.
 
-use std::{hint::black_box, mem::offset_of, slice};
+use std::{mem::offset_of, slice};
 
 use super::{
     arena::Arena,
@@ -24,11 +24,6 @@ const BATCH: u32 = 64;
 const READ_AHEAD: u32 = 8;
 /// About a microsecond of looks at a cell.
 const LINGER: u32 = 4096;
-/// Frames that come in a run this long, with none going back, are taken for a stream.
-const DENSE_RUN: u32 = 4;
-const FRAMES_PER_TRIAL: u32 = 64;
-/// Idle steps, of a cycle or two each.
-const HEAD_START: u32 = 1024;
 
 pub struct Lane {
     pub index: usize,
@@ -59,8 +54,6 @@ pub struct Link {
     pub behind: bool,
     /// The ring was full, and stayed so for a while.
     pub stuck: bool,
-    /// The reader's and the writer's positions when the ring last ran empty.
-    pub caught_up_at: (u32, u32),
     pub read_at_last_body: u32,
     pub mailbox: Mailbox,
 }
@@ -110,23 +103,8 @@ impl Link {
     /// The ring is empty. Returns whether a frame has come, after a moment's wait if `waits`.
     #[inline(always)]
     pub fn linger(&mut self, waits: bool) -> bool {
-        if std::mem::take(&mut self.behind) && waits {
-            self.give_a_head_start();
-        }
+        self.behind = false;
         waits && (0..LINGER).any(|_| self.is_ready())
-    }
-
-    /// The ring is empty. A reader on the heels of a one-way stream takes each line from the writer
-    /// just before it is written, which makes both several times slower. So it holds back after a
-    /// run of frames, and now and then to see whether there would be runs.
-    #[inline(never)]
-    fn give_a_head_start(&mut self) {
-        let now = (self.reader.position(), self.writer.position());
-        let (read, written) = std::mem::replace(&mut self.caught_up_at, now);
-        let dense = now.0.wrapping_sub(read) >= DENSE_RUN || now.0.is_multiple_of(FRAMES_PER_TRIAL);
-        if dense && written == now.1 {
-            (0..HEAD_START).for_each(|step| _ = black_box(step));
-        }
     }
 
     /// The ring is full. Returns whether the reader has made room within a moment, which is far
@@ -152,9 +130,7 @@ impl Link {
             self.behind = false;
             return None;
         }
-        if self.behind {
-            prefetch(rx.ring.line(reader.position().wrapping_add(READ_AHEAD)));
-        } else {
+        if !self.behind {
             // A lone frame's successors are not written yet, but it is likely to be answered, and
             // the answer's cell can be on its way here meanwhile.
             prefetch_to_write(self.tx.ring.line(self.writer.position()));
@@ -168,6 +144,10 @@ impl Link {
                 &rx.ring,
                 #[inline(always)]
                 |frame| {
+                    // Otherwise the writer may be there yet, and would have to fetch the line again.
+                    if (*frame).len.backed_up() {
+                        prefetch(rx.ring.line(reader.position().wrapping_add(READ_AHEAD)));
+                    }
                     let body = body_of(frame, LONGEST, rx, peer)?;
                     Some((take(&*header_of(frame), body, &mut back)?, body.len()))
                 },
@@ -216,7 +196,7 @@ impl Ring for Link {
     fn next_header(&self) -> Option<Header> {
         // SAFETY: the ring is ready, and only this link reads it.
         self.is_ready().then(|| unsafe {
-            let short = |frame: *const Frame| (*frame).len as usize <= INLINE;
+            let short = |frame: *const Frame| (*frame).len.bytes() <= INLINE;
             self.reader.read(&self.rx.ring, |frame| short(frame).then(|| *header_of(frame)))
         })?
     }
@@ -256,7 +236,7 @@ unsafe fn body_of<'a>(
 ) -> Option<&'a [u8]> {
     // SAFETY: the caller's promise, and `locate` checks the bounds.
     unsafe {
-        let len = (*frame).len as usize;
+        let len = (*frame).len.bytes();
         let start = if len <= INLINE {
             (&raw const (*frame).body.inline).cast()
         } else if len <= longest.min(LANE) {

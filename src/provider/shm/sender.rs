@@ -1,7 +1,7 @@
 //! Putting a frame in a link's ring.
 
 use super::{
-    layout::{Contents, Home, INLINE, Pair},
+    layout::{Contents, Home, INLINE, Length, Pair},
     ring::Writer,
     sync::Ordering,
 };
@@ -52,20 +52,20 @@ impl Sender<'_> {
                 |frame| {
                     fill(&mut (*frame).body);
                     (*frame).header = header;
-                    (*frame).len = len as u32;
+                    (*frame).len = Length::new(len, free < FAR);
                 },
             );
         }
-        if free > FAR {
+        if free > NEAR {
             prefetch_to_write(ring.line(next.wrapping_add(NEAR)));
+        }
+        if free > FAR {
             prefetch_to_write(ring.line(next.wrapping_add(FAR)));
             if free == SCARCE {
                 prefetch(ring.consumed_line());
             }
         } else if free == FAR {
             writer.refresh(ring);
-        } else if free > NEAR {
-            prefetch_to_write(ring.line(next.wrapping_add(NEAR)));
         }
         // Pairs with the heavy fence of a reader that stops watching.
         barrier::light();

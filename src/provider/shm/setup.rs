@@ -181,7 +181,6 @@ impl Shm {
             wake_due: false,
             behind: false,
             read_at_last_body: 0,
-            caught_up_at: (0, 0),
             stuck: false,
             mailbox,
         };
