@@ -184,16 +184,11 @@ def test_leaked_requests_and_futures_are_harmless(built: Built) -> None:
 
 
 def test_a_new_crate_runs_the_first_program(tagwire: Tagwire, tmp_path: Path) -> None:
-    repository, crate = tmp_path / "tagwire", tmp_path / "first"
-    skipped = shutil.ignore_patterns(".git", "target")
-    shutil.copytree(ROOT, repository, ignore=skipped)
-    git = ["git", "-C", str(repository), "-c", "user.name=test", "-c", "user.email=test@invalid"]
-    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "test"]):
-        run([*git, *step]).succeeded()
-
+    crate = tmp_path / "first"
     run(["cargo", "new", "--vcs", "none", crate]).succeeded()
     manifest = ["--manifest-path", str(crate / "Cargo.toml")]
-    run(["cargo", "add", *manifest, "tagwire", "--git", repository.as_uri()]).succeeded()
+    # Not by git, which Debian 12's cargo-web cannot fetch from.
+    run(["cargo", "add", *manifest, "tagwire", "--path", ROOT]).succeeded()
     program = re.findall(r"```rust\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
     assert len(program.splitlines()) <= 10
     (crate / "src/main.rs").write_text(program)
