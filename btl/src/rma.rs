@@ -84,7 +84,8 @@ fn fail(error: Error) -> ! {
     host::fail_job(format_args!("a one-sided operation failed: {error}"))
 }
 
-pub unsafe extern "C" fn put(
+/// A put if `WRITES`, else a get.
+pub unsafe extern "C" fn copy<const WRITES: bool>(
     _: *mut mca_btl_base_module_t,
     endpoint: *mut mca_btl_base_endpoint_t,
     local: *mut c_void,
@@ -101,31 +102,11 @@ pub unsafe extern "C" fn put(
     let callback = Callback { function, endpoint, local, local_handle, context, data };
     // SAFETY: Open MPI keeps the local memory until the callback.
     unsafe {
-        let target = memory::target(endpoint, address, handle);
-        callback
-            .after(|shared, options| shared.put(target, Buffer::new(local.cast(), len), options))
-    }
-}
-
-pub unsafe extern "C" fn get(
-    _: *mut mca_btl_base_module_t,
-    endpoint: *mut mca_btl_base_endpoint_t,
-    local: *mut c_void,
-    address: u64,
-    local_handle: *mut mca_btl_base_registration_handle_t,
-    handle: *mut mca_btl_base_registration_handle_t,
-    len: usize,
-    _flags: c_int,
-    _order: c_int,
-    function: mca_btl_base_rdma_completion_fn_t,
-    context: *mut c_void,
-    data: *mut c_void,
-) -> c_int {
-    let callback = Callback { function, endpoint, local, local_handle, context, data };
-    // SAFETY: Open MPI keeps the local memory until the callback.
-    unsafe {
-        let target = memory::target(endpoint, address, handle);
-        callback
-            .after(|shared, options| shared.get(target, Buffer::new(local.cast(), len), options))
+        let (target, buffer) =
+            (memory::target(endpoint, address, handle), Buffer::new(local.cast(), len));
+        callback.after(|shared, options| match WRITES {
+            true => shared.put(target, buffer, options),
+            false => shared.get(target, buffer, options),
+        })
     }
 }

@@ -91,9 +91,11 @@ impl Engine {
         let Some(index) = state.queues(format).unexpected.find(&pattern) else {
             let first_in_line =
                 pattern.source != ANY_SOURCE && state.queues(format).posted.is_empty();
+            const ANY: usize = usize::MAX;
             if first_in_line
-                // SAFETY: the caller's promise.
-                && let Some(entry) = unsafe { self.take_from_ring::<{ usize::MAX }>(format, &pattern, buffer, options) }
+                && let Some(entry) =
+                    // SAFETY: the caller's promise.
+                    unsafe { self.take_from_ring::<ANY>(format, &pattern, buffer, options) }
             {
                 done.write(entry);
                 return Some(Posted::Done);

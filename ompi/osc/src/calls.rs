@@ -16,239 +16,73 @@ use crate::{
 type Datatype = *mut ompi_datatype_t;
 
 pub fn install(module: &mut ompi_osc_base_module_t) {
-    module.osc_accumulate = Some(accumulate);
-    module.osc_raccumulate = Some(raccumulate);
-    module.osc_get_accumulate = Some(get_accumulate);
-    module.osc_rget_accumulate = Some(rget_accumulate);
-    module.osc_fetch_and_op = Some(fetch_and_op);
-    module.osc_compare_and_swap = Some(compare_and_swap);
-}
-
-/// The operation has ended within its call.
-unsafe fn complete(status: c_int, request: *mut *mut ompi_request_t) -> c_int {
-    // SAFETY: Open MPI passes a place for the handle.
-    unsafe { *request = &raw mut ompi_request_empty };
-    status
-}
-
-unsafe extern "C" fn accumulate(
-    origin: *const c_void,
-    origin_count: c_int,
-    origin_type: Datatype,
-    rank: c_int,
-    displacement: isize,
-    count: c_int,
-    datatype: Datatype,
-    op: *mut ompi_op_t,
-    win: *mut ompi_win_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let call = Call::new(rank, displacement, count, datatype, op, operands);
-        match call.run(window) {
-            Some(status) => status,
-            None => window.rdma.osc_accumulate.expect(COMPLETE)(
-                origin,
-                origin_count,
-                origin_type,
-                rank,
-                displacement,
-                count,
-                datatype,
-                op,
-                win,
-            ),
-        }
-    }
-}
-
-unsafe extern "C" fn raccumulate(
-    origin: *const c_void,
-    origin_count: c_int,
-    origin_type: Datatype,
-    rank: c_int,
-    displacement: isize,
-    count: c_int,
-    datatype: Datatype,
-    op: *mut ompi_op_t,
-    win: *mut ompi_win_t,
-    request: *mut *mut ompi_request_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let call = Call::new(rank, displacement, count, datatype, op, operands);
-        match (Call { requested: true, ..call }).run(window) {
-            Some(status) => complete(status, request),
-            None => window.rdma.osc_raccumulate.expect(COMPLETE)(
-                origin,
-                origin_count,
-                origin_type,
-                rank,
-                displacement,
-                count,
-                datatype,
-                op,
-                win,
-                request,
-            ),
-        }
-    }
-}
-
-unsafe extern "C" fn get_accumulate(
-    origin: *const c_void,
-    origin_count: c_int,
-    origin_type: Datatype,
-    result: *mut c_void,
-    result_count: c_int,
-    result_type: Datatype,
-    rank: c_int,
-    displacement: isize,
-    count: c_int,
-    datatype: Datatype,
-    op: *mut ompi_op_t,
-    win: *mut ompi_win_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let fetched = Payload::new(result, result_count as usize, result_type);
-        let call = Call {
-            result: Some(fetched),
-            ..Call::new(rank, displacement, count, datatype, op, operands)
+    /// Runs `$call`, or else passes the arguments on. A form with a request ends within its call.
+    macro_rules! serve {
+        ($name:ident $arguments:tt, $with_request:ident => $call:expr) => {
+            serve!($name $arguments => $call);
+            serve!($with_request $arguments [request] => Call { requested: true, ..$call });
         };
-        match call.run(window) {
-            Some(status) => status,
-            None => window.rdma.osc_get_accumulate.expect(COMPLETE)(
-                origin,
-                origin_count,
-                origin_type,
-                result,
-                result_count,
-                result_type,
-                rank,
-                displacement,
-                count,
-                datatype,
-                op,
-                win,
-            ),
-        }
+        ($name:ident($($argument:ident: $ty:ty),*) $([$request:ident])? => $call:expr) => {{
+            unsafe extern "C" fn call(
+                $($argument: $ty,)*
+                win: *mut ompi_win_t,
+                $($request: *mut *mut ompi_request_t,)?
+            ) -> c_int {
+                // SAFETY: Open MPI has checked the arguments, and passes a place for any request.
+                unsafe {
+                    let window = Window::of(win);
+                    $(*$request = &raw mut ompi_request_empty;)?
+                    match $call.run(window) {
+                        Some(status) => status,
+                        None => window.rdma.$name.expect(COMPLETE)($($argument,)* win, $($request)?),
+                    }
+                }
+            }
+            module.$name = Some(call);
+        }};
     }
-}
 
-unsafe extern "C" fn rget_accumulate(
-    origin: *const c_void,
-    origin_count: c_int,
-    origin_type: Datatype,
-    result: *mut c_void,
-    result_count: c_int,
-    result_type: Datatype,
-    rank: c_int,
-    displacement: isize,
-    count: c_int,
-    datatype: Datatype,
-    op: *mut ompi_op_t,
-    win: *mut ompi_win_t,
-    request: *mut *mut ompi_request_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let operands = Payload::new(origin, origin_count as usize, origin_type);
-        let fetched = Payload::new(result, result_count as usize, result_type);
-        let call = Call {
-            result: Some(fetched),
-            ..Call::new(rank, displacement, count, datatype, op, operands)
-        };
-        match (Call { requested: true, ..call }).run(window) {
-            Some(status) => complete(status, request),
-            None => window.rdma.osc_rget_accumulate.expect(COMPLETE)(
-                origin,
-                origin_count,
-                origin_type,
-                result,
-                result_count,
-                result_type,
-                rank,
-                displacement,
-                count,
-                datatype,
-                op,
-                win,
-                request,
-            ),
+    serve!(
+        osc_accumulate(
+            origin: *const c_void, origin_count: c_int, origin_type: Datatype,
+            rank: c_int, displacement: isize, count: c_int, datatype: Datatype, op: *mut ompi_op_t
+        ), osc_raccumulate => {
+            let operands = Payload::new(origin, origin_count as usize, origin_type);
+            Call::new(rank, displacement, count, datatype, op, operands)
         }
-    }
-}
-
-unsafe extern "C" fn fetch_and_op(
-    origin: *const c_void,
-    result: *mut c_void,
-    datatype: Datatype,
-    rank: c_int,
-    displacement: isize,
-    op: *mut ompi_op_t,
-    win: *mut ompi_win_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let [operands, fetched] = [origin, result].map(|at| Payload::new(at, 1, datatype));
-        let call = Call {
-            result: Some(fetched),
-            ..Call::new(rank, displacement, 1, datatype, op, operands)
-        };
-        match call.run(window) {
-            Some(status) => status,
-            None => window.rdma.osc_fetch_and_op.expect(COMPLETE)(
-                origin,
-                result,
-                datatype,
-                rank,
-                displacement,
-                op,
-                win,
-            ),
+    );
+    serve!(
+        osc_get_accumulate(
+            origin: *const c_void, origin_count: c_int, origin_type: Datatype,
+            result: *mut c_void, result_count: c_int, result_type: Datatype,
+            rank: c_int, displacement: isize, count: c_int, datatype: Datatype, op: *mut ompi_op_t
+        ), osc_rget_accumulate => {
+            let operands = Payload::new(origin, origin_count as usize, origin_type);
+            let result = Some(Payload::new(result, result_count as usize, result_type));
+            Call { result, ..Call::new(rank, displacement, count, datatype, op, operands) }
         }
-    }
-}
-
-unsafe extern "C" fn compare_and_swap(
-    origin: *const c_void,
-    compare: *const c_void,
-    result: *mut c_void,
-    datatype: Datatype,
-    rank: c_int,
-    displacement: isize,
-    win: *mut ompi_win_t,
-) -> c_int {
-    // SAFETY: Open MPI has checked the arguments.
-    unsafe {
-        let window = Window::of(win);
-        let [operands, fetched] = [origin, result].map(|at| Payload::new(at, 1, datatype));
-        let call = Call {
-            op: Some(Op::Cswap),
-            compare: slice::from_raw_parts(compare.cast(), operands.size()),
-            result: Some(fetched),
-            ..Call::new(rank, displacement, 1, datatype, ptr::null(), operands)
-        };
-        match call.run(window) {
-            Some(status) => status,
-            None => window.rdma.osc_compare_and_swap.expect(COMPLETE)(
-                origin,
-                compare,
-                result,
-                datatype,
-                rank,
-                displacement,
-                win,
-            ),
+    );
+    serve!(
+        osc_fetch_and_op(
+            origin: *const c_void, result: *mut c_void, datatype: Datatype,
+            rank: c_int, displacement: isize, op: *mut ompi_op_t
+        ) => {
+            let [operands, result] = [origin, result].map(|at| Payload::new(at, 1, datatype));
+            Call { result: Some(result), ..Call::new(rank, displacement, 1, datatype, op, operands) }
         }
-    }
+    );
+    serve!(
+        osc_compare_and_swap(
+            origin: *const c_void, compare: *const c_void, result: *mut c_void, datatype: Datatype,
+            rank: c_int, displacement: isize
+        ) => {
+            let [operands, result] = [origin, result].map(|at| Payload::new(at, 1, datatype));
+            Call {
+                op: Some(Op::Cswap),
+                compare: slice::from_raw_parts(compare.cast(), operands.size()),
+                result: Some(result),
+                ..Call::new(rank, displacement, 1, datatype, ptr::null(), operands)
+            }
+        }
+    );
 }
