@@ -25,8 +25,23 @@ pub fn checked(overrides: impl IntoIterator<Item = (String, OsString)>) -> Resul
         if Settings::TABLE.iter().any(|setting| setting.name == name) {
             settings.set(&name, &value.to_string_lossy())?;
         } else {
-            eprintln!("tagwire: warning: {name} is not a setting; `tagwire info` lists them");
+            warn_of(&name);
         }
     }
     Ok(inherited)
+}
+
+pub fn warn_of(unknown: &str) {
+    eprintln!("tagwire: warning: {unknown} is not a setting; {}", correction(unknown));
+}
+
+/// What to do about a variable that is not a setting.
+pub fn correction(unknown: &str) -> String {
+    const MOST_TYPOS: usize = 3;
+    let distances =
+        Settings::TABLE.iter().map(|it| (strsim::osa_distance(unknown, it.name), it.name));
+    match distances.min().filter(|&(typos, _)| typos <= MOST_TYPOS) {
+        Some((_, name)) => format!("rename it {name}, if that was meant"),
+        None => "pick one of those that `tagwire info` lists".into(),
+    }
 }

@@ -122,6 +122,11 @@ impl Settings {
         self.stats
     }
 
+    /// The variables that [`Self::from_env`] met which look like settings, but are none.
+    pub fn unknown(&self) -> &[String] {
+        &self.unknown
+    }
+
     /// Every setting.
     pub const TABLE: &[Setting] = &[
         Setting {

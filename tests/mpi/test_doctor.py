@@ -47,6 +47,17 @@ def test_a_bad_setting_is_the_first_failure(tagwire: Tagwire) -> None:
     assert "What to do: " in outcome.stdout
 
 
+def test_a_misspelt_setting_is_warned_of_with_the_right_name(tagwire: Tagwire) -> None:
+    typo = {"TAGWIRE_PROVIDER": "shm"}
+    assert "rename it TAGWIRE_PROVIDERS" in tagwire.run(["doctor"], typo).succeeded().stdout
+    assert "rename it TAGWIRE_PROVIDERS" in tagwire.run(["info"], typo).succeeded().stderr
+
+
+def test_what_would_stop_a_job_fails(tagwire: Tagwire) -> None:
+    for name, value in (("TAGWIRE_IFACE", "absent0"), ("OMPI_MCA_pml", "ucx")):
+        assert name in first_failure(tagwire.run(["doctor", "--json"], {name: value}))["detail"]
+
+
 def test_verbs_that_is_asked_for_and_absent_fails(tagwire: Tagwire) -> None:
     variables = {"TAGWIRE_PROVIDERS": " Verbs", "TAGWIRE_VERBS_DEVICES": "absent0"}
     assert first_failure(tagwire.run(["doctor", "--json"], variables))["name"] == "RDMA device"

@@ -32,7 +32,9 @@ const LIMITS: [(&str, u64, &str); 7] = [
 
 impl Info {
     pub fn run(self) -> Result<ExitCode> {
-        let providers = tagwire::providers(&Settings::from_env()?)?;
+        let settings = Settings::from_env()?;
+        settings.unknown().iter().for_each(|name| crate::settings::warn_of(name));
+        let providers = tagwire::providers(&settings)?;
         let mut out = crate::terminal::stdout();
         if self.json {
             writeln!(out, "{:#}", as_json(&providers))?;

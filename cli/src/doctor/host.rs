@@ -32,11 +32,18 @@ pub fn locked_memory(has_rdma: bool) -> Check {
 
 pub fn descriptors() -> Check {
     const NAME: &str = "open files";
-    const ADVICE: &str = "raise the limit with `ulimit -n 4096`";
-    match getrlimit(Resource::Nofile).current {
-        Some(limit @ ..64) => Check::failed(NAME, format!("{limit} is too few"), ADVICE),
+    let limits = getrlimit(Resource::Nofile);
+    let advice = match limits.maximum {
+        Some(..4096) => {
+            "start from a new login, as `ulimit -n` cannot pass this one's hard limit; if \
+                         that is low too, raise nofile in /etc/security/limits.conf"
+        }
+        _ => "raise the limit with `ulimit -n 4096`",
+    };
+    match limits.current {
+        Some(limit @ ..64) => Check::failed(NAME, format!("{limit} is too few"), advice),
         Some(limit @ ..1024) => {
-            Check::warning(NAME, format!("{limit} leaves room for few connections"), ADVICE)
+            Check::warning(NAME, format!("{limit} leaves room for few connections"), advice)
         }
         Some(limit) => Check::ok(NAME, limit),
         None => Check::ok(NAME, "unlimited"),

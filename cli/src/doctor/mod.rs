@@ -13,6 +13,7 @@ use tagwire::launch::Launch;
 
 use self::report::{Check, Findings, Report};
 use self::trial::is_named;
+use crate::settings::correction;
 use crate::terminal::Progress;
 
 /// Runs every check. Of a job's ranks, only the first gets the report.
@@ -26,7 +27,12 @@ pub fn examine() -> Result<Option<Report>> {
     let mut working = Vec::new();
     match &settings {
         Ok(settings) => {
-            checks.push(Check::ok("settings", "valid"));
+            checks.push(match settings.unknown().first() {
+                None => Check::ok("settings", "valid"),
+                Some(name) => {
+                    Check::warning("settings", format!("{name} is not a setting"), correction(name))
+                }
+            });
             let survey = tagwire::rdma_survey(settings);
             checks.extend(rdma::checks(&survey, is_named("verbs") || is_named("verbs-ud")));
             checks.push(host::locked_memory(survey.hardware));
@@ -39,6 +45,7 @@ pub fn examine() -> Result<Option<Report>> {
                 working.extend(check.passed().then_some(provider));
                 checks.push(check);
             }
+            checks.push(trial::as_a_job_would(settings));
         }
         Err(why) => checks.push(Check::failed("settings", why, "correct or unset that variable")),
     }

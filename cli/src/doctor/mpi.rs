@@ -1,13 +1,13 @@
 //! Whether `tagwire mpirun` will work.
 
-use std::io;
+use std::{env, io};
 
 use anyhow::Result;
 
 use super::report::Check;
 use crate::launcher::Launcher;
 use crate::mpich;
-use crate::ompi::{Installation, builds};
+use crate::ompi::{self, Installation, builds};
 use crate::plugins::cache;
 
 const MPI: &str = "MPI";
@@ -23,19 +23,27 @@ pub fn checks() -> [Check; 2] {
         Ok(Launcher::Mpich) => ("MPICH".into(), provider()),
         Err(why) if why.is::<io::Error>() => {
             return [
-                Check::skipped(MPI, "mpirun is not on PATH; only MPI programs need it"),
+                Check::skipped(
+                    MPI,
+                    "mpirun is not on PATH, so MPI jobs cannot start; others need none",
+                ),
                 unchecked,
             ];
         }
         Err(why) => return [Check::warning(MPI, why, IF_NEEDED), unchecked],
     };
-    let failed =
-        |why| Check::failed(PLUGIN, format!("{why:#}"), "see to that, or MPI jobs will not start");
+    let failed = |why| {
+        Check::failed(PLUGIN, format!("{why:#}"), "do as that says, or MPI jobs will not start")
+    };
     [Check::ok(MPI, name), plugin.unwrap_or_else(failed)]
 }
 
 fn components(installation: &Installation) -> Result<Check> {
     let survey = builds::survey(installation)?;
+    // Under mpirun, the variables are those of a job that has started.
+    if survey.build.is_ok() && env::var_os("OMPI_COMM_WORLD_SIZE").is_none() {
+        ompi::check_variables()?;
+    }
     Ok(match survey.build {
         // The survey may be an old one.
         Ok(build) => match builds::refusal(installation, &build.library()?)? {

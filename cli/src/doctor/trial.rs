@@ -64,7 +64,18 @@ pub fn finish<T>(mut tasks: Vec<Task<'_, T>>, patience: Duration) -> Vec<Result<
 }
 
 pub fn leave_out(provider: &str) -> String {
-    format!("see to that, or leave {provider} out of TAGWIRE_PROVIDERS")
+    format!(
+        "correct the setting or the limit that this names, or else do without {provider} in TAGWIRE_PROVIDERS"
+    )
+}
+
+/// Settings can insist on a provider that the trials have only skipped.
+pub fn as_a_job_would(settings: &Settings) -> Check {
+    const NAME: &str = "endpoint";
+    match Port::open_with(settings.clone(), None) {
+        Ok(_) => Check::ok(NAME, "one opens with these settings"),
+        Err(why) => Check::failed(NAME, why, "correct or unset the setting that this names"),
+    }
 }
 
 /// Sends between two endpoints of this process.

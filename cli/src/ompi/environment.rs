@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::command_line::{CommandLine, MCA, Opt};
-use super::components::Selection;
+use super::components::{OWN, Selection};
 use super::installation::{SEARCH_PATH, Series};
 use crate::settings::Variables;
 
@@ -71,6 +71,11 @@ pub fn select(line: &mut CommandLine, selection: &Selection) -> Result<Variables
         job.amend(parameter, |theirs| Ok(if theirs.is_empty() { ours.into() } else { theirs }))?;
     }
     Ok(job.variables)
+}
+
+/// Fails if the environment rules tagwire's components out.
+pub fn check_variables() -> Result<()> {
+    select(&mut CommandLine::default(), &OWN).map(drop)
 }
 
 /// Has mpirun pass the named variables on to other hosts. It refuses a mix of `-x` and

@@ -10,5 +10,6 @@ mod hosts;
 mod installation;
 mod route;
 
+pub use environment::check_variables;
 pub use installation::{Installation, SEARCH_PATH};
 pub use route::Route;
