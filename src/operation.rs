@@ -88,6 +88,10 @@ bitflags::bitflags! {
         /// The caller is about to wait for this receive. With [`Self::IMMEDIATE`], posting it may
         /// then spend a microsecond watching for its message, which is the quickest way to get it.
         const AWAITED = 1 << 3;
+        /// Closing the endpoint does not drop this send, put or atomic, just as it drops no inject.
+        /// A send or put takes at most [`MAX_INJECT`](crate::limits::MAX_INJECT) bytes. Posting
+        /// fails with `Again` while a fence or a lack of credit would hold the operation back.
+        const ASSURED = 1 << 4;
     }
 }
 

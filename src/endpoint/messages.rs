@@ -53,8 +53,8 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Result<Posted> {
-        let plain =
-            options.level == Level::Inject && options.flags - Flags::QUIET == Flags::IMMEDIATE;
+        let plain = options.level == Level::Inject
+            && options.flags - (Flags::QUIET | Flags::ASSURED) == Flags::IMMEDIATE;
         // SAFETY: the caller's promise.
         unsafe {
             if plain && self.try_send(peer, group, tag, buffer, options.data) {

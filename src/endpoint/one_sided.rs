@@ -138,16 +138,10 @@ impl Endpoint {
     /// As for [`Self::put`], and `Again` behind a fence.
     pub fn inject_put(&self, target: Target, bytes: &[u8], options: Options) -> Result<()> {
         self.engine(|engine| {
-            engine.inject_with(
-                SizeOption::InjectRma,
-                &target,
-                bytes.len(),
-                options,
-                |engine, options| {
-                    // SAFETY: a put this short is copied before the call returns.
-                    unsafe { engine.put(target, bytes.into(), options) }
-                },
-            )
+            engine.inject_with(SizeOption::InjectRma, bytes.len(), options, |engine, options| {
+                // SAFETY: a put this short is copied before the call returns.
+                unsafe { engine.put(target, bytes.into(), options) }
+            })
         })
     }
 
@@ -213,16 +207,10 @@ impl Endpoint {
     ) -> Result<()> {
         let call = Atomic { op, ty, operands, compare: &[], result: Buffer::EMPTY };
         self.engine(|engine| {
-            engine.inject_with(
-                SizeOption::InjectAtomic,
-                &target,
-                call.len(),
-                options,
-                |engine, options| {
-                    // SAFETY: there is no result buffer.
-                    unsafe { engine.atomic(target, call, options) }
-                },
-            )
+            engine.inject_with(SizeOption::InjectAtomic, call.len(), options, |engine, options| {
+                // SAFETY: there is no result buffer.
+                unsafe { engine.atomic(target, call, options) }
+            })
         })
     }
 

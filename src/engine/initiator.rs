@@ -218,20 +218,12 @@ impl Engine {
     pub fn inject_with(
         &mut self,
         option: SizeOption,
-        target: &Target,
         len: usize,
         options: Options,
         post: impl FnOnce(&mut Self, Options) -> Result<Posted>,
     ) -> Result<()> {
         self.state.sizes.check(option, len)?;
-        let slot = self.state.slot_of(target.peer)?;
-        // Closing drops what a fence holds, and must not drop an inject.
-        if self.state.must_hold(slot, options.flags) {
-            return Err(ErrorKind::Again.into());
-        }
-        post(self, options.flags(Flags::QUIET))?;
-        self.owe(target.peer);
-        Ok(())
+        post(self, options.flags(Flags::QUIET | Flags::ASSURED)).map(drop)
     }
 
     /// # Safety
@@ -247,6 +239,7 @@ impl Engine {
         state.sizes.check(SizeOption::MaxRma, len)?;
         // SAFETY: the caller's promise.
         let slot = unsafe { state.prepare(&target, &buffer) }?;
+        state.check_assured(slot, len, options.flags)?;
         let mapped = state.mapped(slot, &target, len, Access::WRITE, options.flags);
         if let (Some(to), None) = (mapped, options.data) {
             // SAFETY: the range is mapped. The slice serves one copy and is never read.
@@ -328,6 +321,8 @@ impl Engine {
         state.sizes.check(SizeOption::MaxAtomic, len)?;
         // SAFETY: the caller's promise.
         let slot = unsafe { state.prepare(&target, &result) }?;
+        // However long the operands are, they go in the request.
+        state.check_assured(slot, 0, options.flags)?;
         let (role, kind) =
             if fetches { (Role::Read, Kind::Read) } else { (Role::Write, Kind::Write) };
 

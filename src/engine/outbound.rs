@@ -11,10 +11,10 @@ use super::{
 use crate::{
     buffer::Buffer,
     completion::{Completion, Events, Kind},
-    error::{ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     frame::{Body, Header},
     hint::rarely,
-    limits::MAX_PENDING,
+    limits::{MAX_INJECT, MAX_PENDING},
     operation::{Flags, Options, Posted},
     provider::contract::Slot,
 };
@@ -27,6 +27,31 @@ impl State {
     pub fn must_hold(&self, slot: Slot, flags: Flags) -> bool {
         let session = &self.contacts[slot].session;
         !session.held.is_empty() || (flags.contains(Flags::FENCE) && session.opened > 0)
+    }
+
+    /// Closing drops all that is not in the lane, so an assured operation with `len` bytes to push
+    /// must go there whole and at once.
+    #[inline(always)]
+    pub fn check_assured(&self, slot: Slot, len: usize, flags: Flags) -> Result<()> {
+        if !flags.contains(Flags::ASSURED) {
+            Ok(())
+        } else if len > MAX_INJECT {
+            let message = "an assured send or put takes no more bytes than an inject";
+            Err(Error::new(ErrorKind::TooLarge, message))
+        } else if self.must_hold(slot, flags) {
+            Err(ErrorKind::Again.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes closing wait for the operation that has just gone into the lane, if it is assured.
+    #[inline(always)]
+    pub fn owe_if_assured(&mut self, slot: Slot, flags: Flags) {
+        if flags.contains(Flags::ASSURED) {
+            let outlet = &mut self.contacts[slot].session.outlet;
+            outlet.owes |= outlet.backlog() > 0;
+        }
     }
 
     #[inline]
@@ -177,6 +202,7 @@ impl Engine {
             self.state.scratch = body;
         }
         self.state.mark_opened(id);
+        self.state.owe_if_assured(slot, flags);
         let contact = &self.state.contacts[slot];
         if contact.listed || !contact.session.bulk.is_empty() {
             self.serve_now(slot);

@@ -218,7 +218,7 @@ impl Outbound {
     /// Whether it will be reported done, or has been, without a word from the peer once `upto`
     /// bytes are in the lane.
     pub fn ends_unheard(&self, upto: usize) -> bool {
-        let unheard = !self.confirmed || self.flags.contains(Flags::QUIET);
+        let unheard = !self.confirmed || self.flags.intersects(Flags::QUIET | Flags::ASSURED);
         unheard && self.settled && upto >= self.granted
     }
 

@@ -52,24 +52,9 @@ impl Engine {
         options: Options,
     ) -> Result<()> {
         self.state.sizes.check(SizeOption::for_message(tag.format).inject(), bytes.len())?;
-        let slot = self.state.slot_of(peer)?;
-        let options = options.level(Level::Inject).flags(Flags::QUIET);
-        if !self.may_be_eager(slot, bytes.len(), &options) {
-            self.ask_for_credit(slot, bytes.len());
-            return Err(ErrorKind::Again.into());
-        }
-        // SAFETY: a message that may be eager is copied before this returns.
-        unsafe { self.send(peer, group, tag, bytes.into(), options) }?;
-        self.owe(peer);
-        Ok(())
-    }
-
-    /// Makes closing wait for the inject just posted to `peer`.
-    pub(super) fn owe(&mut self, peer: Peer) {
-        if let Some(slot) = self.state.table.slot(peer) {
-            let outlet = &mut self.state.contacts[slot].session.outlet;
-            outlet.owes |= outlet.backlog() > 0;
-        }
+        let options = options.level(Level::Inject).flags(Flags::QUIET | Flags::ASSURED);
+        // SAFETY: an assured message is copied before this returns.
+        unsafe { self.send(peer, group, tag, bytes.into(), options) }.map(drop)
     }
 
     #[inline(always)]
@@ -115,6 +100,10 @@ impl Engine {
     ) -> Result<Posted> {
         let len = buffer.len();
         self.state.check_room()?;
+        self.state.check_assured(slot, len, options.flags)?;
+        if options.flags.contains(Flags::ASSURED) && self.ask_for_credit(slot, len) {
+            return Err(ErrorKind::Again.into());
+        }
         self.state.reach(slot);
         if len > MIN_BODY || !self.may_be_eager(slot, len, &options) {
             // SAFETY: the caller's promise.
@@ -134,6 +123,7 @@ impl Engine {
             let id = self.state.outbound.insert(operation) as u32;
             self.state.mark_opened(id);
             self.state.contacts[slot].session.bulk.push_back(id);
+            self.state.owe_if_assured(slot, options.flags);
             Posted::Pending
         };
         self.serve_now(slot);

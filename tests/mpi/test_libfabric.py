@@ -9,7 +9,7 @@ import pytest
 import suites
 from launch import ON_LOOPBACK, PROVIDERS, ROOT, Outcome, Tagwire, Variables, Words, cannot, run
 
-EVERY_VERSION = ["hints", "messages", "probes", "one-sided", "waits"]
+EVERY_VERSION = ["hints", "messages", "probes", "one-sided", "waits", "closing"]
 FROM_VERSION_2 = ["FI_TAG_MPI", "FI_TAG_CCL", "peer groups", "new atomics", "size options"]
 
 # fi_pingpong's server listens on every interface, so it gets a network of its own.

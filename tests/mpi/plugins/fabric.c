@@ -17,6 +17,7 @@ static struct fid_cntr *writes;
 static struct fi_cq_err_entry failure;
 static struct fi_context contexts[2];
 static fi_addr_t source;
+static uint64_t sent_binding = FI_TRANSMIT;
 
 /* Retries a post while the provider asks for that. */
 #define POST(call)                                                                             \
@@ -42,7 +43,7 @@ static struct fid_ep *open_endpoint(void) {
     OK(fi_endpoint(domain, info, &ep, NULL));
     CHECK(fi_enable(ep) == -FI_ENOAV);
     OK(fi_ep_bind(ep, &av->fid, 0));
-    OK(fi_ep_bind(ep, &sent->fid, FI_TRANSMIT) || fi_ep_bind(ep, &received->fid, FI_RECV));
+    OK(fi_ep_bind(ep, &sent->fid, sent_binding) || fi_ep_bind(ep, &received->fid, FI_RECV));
     OK(fi_ep_bind(ep, &writes->fid, FI_WRITE));
     CHECK(fi_getname(&ep->fid, NULL, &len) == -FI_ETOOSMALL && len <= sizeof name);
     OK(fi_getname(&ep->fid, name, &len));
@@ -238,6 +239,54 @@ static void waits(void) {
     stop("waits");
 }
 
+/* Posts one operation with FI_INJECT and no completion as an endpoint's first, and closes it. */
+static void inject_and_close(uint64_t kind, uint64_t level, size_t len) {
+    int64_t value = 7;
+    struct iovec bytes = {&value, len};
+    uint64_t flags = FI_INJECT | level;
+    struct fid_ep *ep = open_endpoint();
+    OK(fi_enable(ep));
+    struct fi_msg message = {&bytes, NULL, 1, B};
+    struct fi_msg_tagged tagged = {&bytes, NULL, 1, B, 3};
+    struct fi_msg_rma put = {&bytes, NULL, 1, B, &(struct fi_rma_iov){0, 8, KEY}, 1};
+    struct fi_msg_atomic sum = {
+        &(struct fi_ioc){&value, 1}, NULL, 1, B, &(struct fi_rma_ioc){0, 1, KEY}, 1, FI_INT64, FI_SUM};
+    if (kind == FI_MSG) POST(fi_sendmsg(ep, &message, flags));
+    if (kind == FI_TAGGED) POST(fi_tsendmsg(ep, &tagged, flags));
+    if (kind == FI_RMA) POST(fi_writemsg(ep, &put, flags));
+    if (kind == FI_ATOMIC) POST(fi_atomicmsg(ep, &sum, flags));
+    value = 0;
+    OK(fi_close(&ep->fid));
+}
+
+static void closing(void) {
+    static int64_t cell;
+    uint64_t levels[] = {0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE};
+    struct fi_info *hints = usual_hints();
+    /* The target has to answer the dial while this thread is in fi_close. */
+    hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+    sent_binding = FI_TRANSMIT | FI_SELECTIVE_COMPLETION;
+    start(hints);
+    struct fid_mr *region = expose(&cell, sizeof cell);
+    for (int at = 0; at < COUNT(levels); at++) {
+        int64_t got = 0;
+        inject_and_close(FI_MSG, levels[at], 8);
+        OK(fi_recv(b, &got, 8, NULL, FI_ADDR_UNSPEC, NULL));
+        CHECK(next(received).len == 8 && got == 7);
+        inject_and_close(FI_TAGGED, levels[at], 0);
+        OK(fi_trecv(b, &got, 8, NULL, FI_ADDR_UNSPEC, 3, 0, NULL));
+        CHECK(next(received).len == 0);
+    }
+    for (int wanted = 7; wanted <= 14; wanted += 7) {
+        inject_and_close(wanted == 7 ? FI_RMA : FI_ATOMIC, 0, 8);
+        for (int tries = 0; __atomic_load_n(&cell, __ATOMIC_ACQUIRE) != wanted; tries++)
+            CHECK(tries < 30000 && poll(NULL, 0, 1) == 0);
+    }
+    OK(fi_close(&region->fid));
+    sent_binding = FI_TRANSMIT;
+    stop("closing");
+}
+
 static void start_with_format(uint64_t format) {
     struct fi_info *hints = usual_hints();
     hints->ep_attr->mem_tag_format = format;
@@ -334,6 +383,6 @@ static void size_options(void) {
 
 int main(void) {
     setlinebuf(stdout);
-    hints(), messages(), probes(), one_sided(), waits();
+    hints(), messages(), probes(), one_sided(), waits(), closing();
     if (FI_MAJOR(fi_version()) >= 2) mpi_tags(), ccl_tags(), groups(), new_atomics(), size_options();
 }

@@ -171,6 +171,9 @@ impl Ep {
         };
         let mut options = options(self.pending.vacancy() as u64, flags, call.data);
         options.flags.set(Flags::IMMEDIATE, kind & fi::MULTI_RECV == 0);
+        // With no buffer to keep and no entry to wait for, the program may close straight away.
+        let unwatched = !label.reports_success || side.queue.is_none();
+        options.flags.set(Flags::ASSURED, flags & fi::INJECT != 0 && unwatched);
         match start(&self.endpoint, buffer, options).map_err(|error| self.refusal(error))? {
             Started::Pending(recv) => self.pending.add(label, recv, copies),
             Started::Received(done) => side.report(&done, label, &self.endpoint, queues),
