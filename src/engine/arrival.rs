@@ -12,7 +12,10 @@ use crate::{
     frame::Header,
     limits::{MAX_MESSAGE, MAX_PENDING},
     matching::{Envelope, Unexpected},
-    provider::contract::Slot,
+    provider::{
+        Link,
+        contract::{Slot, WayBack},
+    },
 };
 
 #[inline(always)]
@@ -29,17 +32,21 @@ impl State {
             return self.hold_eager(slot, header, body);
         };
         if self.deliver_quickly(index, &label, body).is_none() {
-            return self.deliver_eager(slot, header, body);
+            return match self.deliver_eager(slot, header, body) {
+                true => Ok(()),
+                false => self.hold_eager(slot, header, body),
+            };
         }
         self.refund(slot, charge(body.len()));
         Ok(())
     }
 
+    /// Returns whether a receive took the message.
     #[inline(never)]
-    fn deliver_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
+    fn deliver_eager(&mut self, slot: Slot, header: &Header, body: &[u8]) -> bool {
         let (envelope, label) = describe(slot, header, body.len());
         let Some(recv) = self.take_recv(label.tag.format, &envelope, body.len()) else {
-            return self.hold_eager(slot, header, body);
+            return false;
         };
         // SAFETY: a posted receive's buffer is valid.
         if self.on_thread && unsafe { recv.buffer.needs_caller() } {
@@ -49,7 +56,7 @@ impl State {
             self.report_recv(&recv, entry);
         }
         self.refund(slot, charge(body.len()));
-        Ok(())
+        true
     }
 
     /// Copies what fits of a whole message.
@@ -100,21 +107,55 @@ impl State {
         Ok(())
     }
 
-    pub fn on_start(&mut self, slot: Slot, header: &Header, body: &[u8]) -> Checked {
-        let (start, first) = wire::split::<wire::Start>(body)?;
+    /// A message that is whole needs no transfer, unless its sender waits for a later match.
+    #[inline(never)]
+    pub fn on_start(
+        &mut self,
+        from: (Slot, Link, &mut impl WayBack),
+        header: &Header,
+        body: &[u8],
+    ) -> Checked {
+        let (slot, (start, first)) = (from.0, wire::split::<wire::Start>(body)?);
+        self.count_received(from.1, 1);
+        if header.flags & wire::WHOLE == 0 {
+            return self.begin_transfer(slot, header, start, first);
+        }
+        let len = first.len();
+        let sound = len <= wire::INLINE && [start.len, start.eager.into()] == [len as u64; 2];
+        require(sound, "a malformed announcement")?;
+        if header.flags & wire::ON_MATCH == 0 {
+            self.on_eager(slot, header, first)?;
+        } else if !self.deliver_eager(slot, header, first) {
+            return self.begin_transfer(slot, header, start, first);
+        }
+        if header.flags & (wire::ON_DELIVERY | wire::ON_MATCH) != 0 {
+            self.answer_soon(from, wire::done(start.transfer, None), &[]);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn begin_transfer(
+        &mut self,
+        slot: Slot,
+        header: &Header,
+        start: wire::Start,
+        first: &[u8],
+    ) -> Checked {
         let (len, eager, id) = (start.len as usize, start.eager as usize, start.transfer);
         let sound = len <= MAX_MESSAGE && eager <= len.min(staging::MAX) && first.len() <= eager;
         require(sound && !self.arriving.contains_key(&(slot, id)), "a malformed announcement")?;
         require((self.contacts[slot].messages as usize) < 2 * MAX_PENDING, "too many messages")?;
         let (envelope, label) = describe(slot, header, len);
-        let spent = if eager > 0 { charge(eager) } else { 0 };
+        let paid = eager > 0 || header.flags & wire::WHOLE != 0;
+        let spent = if paid { charge(eager) } else { 0 };
         let transfer = |to| Inbound {
             slot,
             id,
             flags: header.flags,
             arrived: 0,
             granted: eager,
-            settled: eager == len && eager > 0,
+            settled: eager == len && paid,
             to,
         };
 
@@ -130,10 +171,10 @@ impl State {
         // Buffering a message that lacked only credit lets a program that sends before it
         // receives go on until the whole pool is used.
         let pooled = header.flags & wire::BUFFER != 0
-            && eager == 0
+            && !paid
             && len <= staging::MAX
             && self.pool.try_take(charge(len));
-        let payload = if eager > 0 || pooled {
+        let payload = if paid || pooled {
             let staged = self.staging.take(if pooled { len } else { eager });
             let index = self.admit(transfer(Destination::Staging(staged)));
             if pooled {

@@ -33,6 +33,7 @@ impl State {
             wire::PUT | wire::GET | wire::ATOMIC => {
                 self.on_request((slot, link, back), header, body)
             }
+            wire::START => self.on_start((slot, link, back), header, body),
             wire::DONE => self.on_done(slot, header),
             wire::REPLY => self.on_reply(slot, header, body),
             _ => self.on_other(link, slot, header, body),
@@ -76,11 +77,10 @@ impl State {
 
     #[inline(never)]
     fn on_other(&mut self, link: Link, slot: Slot, header: &Header, body: &[u8]) -> Checked {
-        if matches!(header.kind, wire::START | wire::PUT_START) {
+        if header.kind == wire::PUT_START {
             self.count_received(link, 1);
         }
         match header.kind {
-            wire::START => return self.on_start(slot, header, body),
             wire::DATA => return self.on_data(slot, header, body),
             wire::GO => return self.on_go(slot, header),
             wire::PUT_START => return self.on_put_start(slot, header, body),

@@ -146,15 +146,18 @@ impl Engine {
         let withheld =
             self.state.must_hold(slot, options.flags) || self.ask_for_credit(slot, len.min(worth));
         let eager = if withheld { 0 } else { len.min(worth) };
-        self.state.contacts[slot].session.account(len, if eager > 0 { charge(eager) } else { 0 });
+        let whole = !withheld && eager == len && len <= wire::INLINE;
+        let paid = eager > 0 || whole;
+        self.state.contacts[slot].session.account(len, if paid { charge(eager) } else { 0 });
 
         header.kind = wire::START;
+        header.flags |= u8::from(whole) * wire::WHOLE;
         header.flags |= match options.level {
             Level::Inject => 0,
             Level::Transmit | Level::Delivery => wire::ON_DELIVERY,
             Level::Match => wire::ON_MATCH,
         };
-        if eager == 0 && len <= worth && options.level != Level::Match {
+        if !paid && len <= worth && options.level != Level::Match {
             header.flags |= wire::BUFFER;
         }
         let inline = if eager <= wire::INLINE { eager } else { 0 };
@@ -163,7 +166,7 @@ impl Engine {
             granted: eager,
             // Even an empty message waits for `GO` if it spent no credit, or a flood of them would
             // never stall.
-            settled: eager == len && eager > 0,
+            settled: eager == len && paid,
             confirmed: options.level != Level::Inject,
             ..self.state.outbound(
                 slot,

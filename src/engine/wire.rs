@@ -66,6 +66,8 @@ pub const ON_DELIVERY: u8 = 1 << 1;
 pub const ON_MATCH: u8 = 1 << 2;
 /// `START`: it would have been eager, so buffer it if there is room.
 pub const BUFFER: u8 = 1 << 3;
+/// `START`: the frame holds all its bytes, and it spent credit even if there are none.
+pub const WHOLE: u8 = 1 << 4;
 /// `GO`.
 pub const LAST: u8 = 1;
 /// `ATOMIC`: reply with the old values.
