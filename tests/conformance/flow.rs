@@ -47,7 +47,7 @@ fn a_blocking_flood_stalls_at_its_source_until_receives_are_posted(on: Fabric) {
     }
 }
 
-#[apply(everywhere)]
+#[apply(between_endpoints)]
 fn a_flooded_receivers_memory_stays_under_the_cap(on: Fabric) {
     isolated(|| {
         for len in [0, 8, 1000, 20_000] {
@@ -57,13 +57,13 @@ fn a_flooded_receivers_memory_stays_under_the_cap(on: Fabric) {
             // libfabric makes its own pool at the first long packet.
             all_ok([&herald.send(&b, TAG, &blank(9000)), &b.recv(ANY, 9000)]);
             let before = heap_in_use();
-            let senders = (0..if on == Fabric::Own { 1 } else { 2 }).map(|_| {
+            let senders = (0..2).map(|_| {
                 let sender = b.world.node_with(&CAPPED, |builder| builder);
                 (flood(&sender, &b, &memory), sender)
             });
             let (counts, senders): (Vec<_>, Vec<_>) = senders.unzip();
             // What the senders hold is not the receiver's.
-            senders.iter().filter(|_| on != Fabric::Own).for_each(crate::closing::close);
+            senders.iter().for_each(crate::closing::close);
             b.world.linger();
             let grown = heap_in_use().saturating_sub(before);
             assert!(grown <= CAP, "{counts:?} messages of {len} bytes took {grown} bytes");

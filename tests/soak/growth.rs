@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use super::vitals::{cpu_time, status};
+use super::vitals::{cpu_time, peak_memory};
 use crate::harness::*;
 
 /// Every rank sends each other `depth` messages of `len` bytes, `rounds` times over.
@@ -14,13 +14,16 @@ struct Job {
     rounds: usize,
 }
 
-const JOBS: [(&str, [Job; 2]); 3] = {
+const JOBS: [(&str, [Job; 2]); 4] = {
     let ranks = Job { ranks: 8, depth: 1, len: 32 << 10, rounds: 10 };
-    let depth = Job { ranks: 2, depth: 10_000, len: 8, rounds: 10 };
+    let depth = Job { ranks: 2, depth: 1_000, len: 8, rounds: 50 };
+    // Beyond its window a sender announces each message, which is a cost of its own.
+    let flood = Job { depth: 100_000, rounds: 2, ..depth };
     let size = Job { ranks: 2, depth: 1, len: 32 << 20, rounds: 4 };
     [
         ("ranks", [ranks, Job { ranks: 80, ..ranks }]),
-        ("depth", [depth, Job { depth: 100_000, ..depth }]),
+        ("depth", [depth, Job { depth: 10_000, ..depth }]),
+        ("flood", [flood, Job { depth: 1_000_000, ..flood }]),
         ("size", [size, Job { len: 320 << 20, ..size }]),
     ]
 };
@@ -35,7 +38,7 @@ impl Job {
         raise_the_limit_on_open_files();
         let (source, mut sink) = (payload(1, self.len), blank(self.len * self.messages()));
         fs::write("/proc/self/clear_refs", "5").unwrap();
-        let (start, resident) = (cpu_time(), status("VmRSS"));
+        let (start, resident) = (cpu_time(), peak_memory());
         let ranks: Vec<_> = (0..self.ranks).map(|_| on.builder().build().unwrap()).collect();
         let addresses: Vec<_> = ranks.iter().map(|rank| rank.address().clone()).collect();
         ranks.iter().for_each(|rank| _ = rank.insert_all(&addresses));
@@ -71,7 +74,7 @@ impl Job {
             }
             while poll() > 0 {}
         }
-        let cost = (cpu_time() - start, status("VmHWM") - resident);
+        let cost = (cpu_time() - start, peak_memory().saturating_sub(resident));
         sink.chunks(self.len).for_each(|place| assert_bytes(place, &source));
         cost
     }

@@ -7,11 +7,17 @@ const MEASURES: [(&str, usize); 3] = [("KiB of heap", 1024), ("descriptors", 6),
 /// Fewer are still warming up.
 const ENOUGH: usize = 240;
 
-/// A line of /proc/self/status, in KiB.
-pub fn status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
+/// A line of a file in /proc/self, in KiB.
+fn read(file: &str, field: &str) -> usize {
+    let status = fs::read_to_string(format!("/proc/self/{file}")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
+
+/// The most KiB that it has had resident, counting once what is now mapped several times.
+pub fn peak_memory() -> usize {
+    let repeated = read("smaps_rollup", "Rss:") - read("smaps_rollup", "Pss:");
+    read("status", "VmHWM:") - repeated
 }
 
 /// The processor time of all its threads.
@@ -26,7 +32,8 @@ impl Vitals {
     pub fn sample(&mut self, heap: usize) {
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
         let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches(" rw-s ").count();
-        self.0.push([heap >> 10, descriptors, mappings]);
+        let own = self.0.capacity() * size_of::<[usize; 3]>();
+        self.0.push([(heap - own) >> 10, descriptors, mappings]);
     }
 
     /// Checks the last quarter of the run against the second, and returns each quarter's median.
