@@ -4,8 +4,8 @@ use std::{fs, time::Duration};
 
 /// Each with how far it may drift.
 const MEASURES: [(&str, usize); 3] = [("KiB of heap", 1024), ("descriptors", 6), ("mappings", 24)];
-/// Fewer are still warming up.
-const ENOUGH: usize = 240;
+/// Ten minutes of samples. In a shorter run, pools of buffers are still filling.
+const ENOUGH: usize = 2400;
 
 /// A line of a file in /proc/self, in KiB.
 fn read(file: &str, field: &str) -> usize {
