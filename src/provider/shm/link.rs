@@ -174,7 +174,8 @@ impl Link {
 
     #[inline(never)]
     fn deliver_each(&mut self, index: LinkIndex, sink: &mut impl Sink, lazily: bool) -> bool {
-        let slot = self.slot;
+        // The cell after a lone frame is still the writer's, and fetching it would delay the answer.
+        let (slot, lone) = (self.slot, !self.behind);
         for delivered in 0..BATCH {
             let sated = self.offer::<LANE, _>(
                 #[inline(always)]
@@ -183,7 +184,7 @@ impl Link {
                     Some(sink.sated())
                 },
             );
-            if sated.is_none_or(|sated| sated && lazily) {
+            if sated.is_none_or(|sated| (sated || lone) && lazily) {
                 return sated.is_some() || delivered > 0;
             }
         }
