@@ -42,6 +42,7 @@ unsafe fn transmit(ep: &Handle, call: Call, tag: Option<u64>) -> Outcome {
         #[inline(always)]
         |ep, queues| {
             let ((peer, group), (tag, kind)) = (ep.destination(call.addr)?, label(ep, tag)?);
+            ep.has_spoken = true;
             // SAFETY: the caller's promise.
             unsafe {
                 ep.post(
@@ -65,6 +66,7 @@ fn copy_out(ep: &Handle, bytes: &[u8], addr: u64, tag: Option<u64>, data: Option
         |ep, _| {
             let fits = bytes.len() <= ep.inject_sizes[usize::from(tag.is_some())];
             let ((peer, group), (tag, kind)) = (ep.destination(addr)?, label(ep, tag)?);
+            ep.has_spoken = true;
             // SAFETY: the bytes are valid during the call.
             if fits && unsafe { ep.endpoint.try_send(peer, group, tag, bytes.into(), data) } {
                 return Ok(());

@@ -39,6 +39,8 @@ pub struct Ep {
     pub directed: bool,
     pub grouped: bool,
     pub enabled: bool,
+    /// Whether it has sent a message since it last posted a receive.
+    pub has_spoken: bool,
     /// The most that an untagged and a tagged inject take, which is fixed once it is enabled.
     pub inject_sizes: [usize; 2],
 }
@@ -58,6 +60,7 @@ impl Ep {
             directed: false,
             grouped: false,
             enabled: false,
+            has_spoken: false,
             inject_sizes: [0; 2],
         }
     }

@@ -170,7 +170,10 @@ impl Ep {
             (memory, limit) => unsafe { self.copy(memory, limit) }?,
         };
         let mut options = options(self.pending.vacancy() as u64, flags, call.data);
-        options.flags.set(Flags::IMMEDIATE, kind & fi::MULTI_RECV == 0);
+        // An immediate receive looks in its peer's ring. In a conversation the message is seldom
+        // there yet, and looking takes the cache line from the peer that is about to write it.
+        let converses = kind & fi::RECV != 0 && std::mem::take(&mut self.has_spoken);
+        options.flags.set(Flags::IMMEDIATE, kind & fi::MULTI_RECV == 0 && !converses);
         // With no buffer to keep and no entry to wait for, the program may close straight away.
         let unwatched = !label.reports_success || side.queue.is_none();
         options.flags.set(Flags::ASSURED, flags & fi::INJECT != 0 && unwatched);
