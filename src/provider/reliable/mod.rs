@@ -53,6 +53,8 @@ const BACKLOG: usize = 128 << 10;
 const KEPT_BYTES: usize = 64 << 20;
 /// A burst is sent whenever this many packets wait.
 const BATCH: usize = 32;
+/// The most further reads of the carrier before alarms are acted on.
+const CATCH_UP: u32 = 1024;
 /// How long it stays awake after the last datagram.
 const AFTERGLOW: Micros = 5_000;
 /// The retry when the carrier has no room.
@@ -203,6 +205,11 @@ impl<C: Carrier, H: Host> Reliable<C, H> {
             if self.hits == UNWATCH_AFTER {
                 self.host.watch(&self.carrier, false);
             }
+        }
+        if found && self.links.next_alarm().is_some_and(|at| at <= self.links.now) {
+            // The answers may lie unread. Asking many peers again at each poll, while reading only a
+            // few, would bury them for good.
+            (0..CATCH_UP).all(|_| self.receive(sink, true));
         }
         while let Some(index) = self.links.next_due() {
             happened |= self.on_alarm(index, sink);
