@@ -5,7 +5,7 @@
 use std::{env, sync::LazyLock};
 
 use peak_alloc::PeakAlloc;
-use tagwire::fuzz;
+use tagwire::fuzz_targets;
 
 #[global_allocator]
 static HEAP: PeakAlloc = PeakAlloc;
@@ -20,11 +20,11 @@ type Run = (fn(&[u8]), usize);
 
 static RUN: LazyLock<Run> = LazyLock::new(|| {
     let target = match env::var("FUZZ_TARGET").as_deref() {
-        Ok("frames") => fuzz::frames,
-        Ok("datagrams") => fuzz::datagrams,
-        Ok("streams") => fuzz::streams,
-        Ok("rings") => fuzz::rings,
-        Ok("joining") => fuzz::joining,
+        Ok("frames") => fuzz_targets::frames,
+        Ok("datagrams") => fuzz_targets::datagrams,
+        Ok("streams") => fuzz_targets::streams,
+        Ok("rings") => fuzz_targets::rings,
+        Ok("joining") => fuzz_targets::joining,
         other => panic!("FUZZ_TARGET names no target ({other:?}); use fuzz/run"),
     };
     (target, HEAP.current_usage())

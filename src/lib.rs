@@ -34,8 +34,10 @@ mod engine;
 mod error;
 mod frame;
 #[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
+#[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
-pub mod fuzz;
+pub mod fuzz_targets;
 mod group;
 #[doc(hidden)]
 pub mod hint;

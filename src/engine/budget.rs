@@ -2,11 +2,7 @@
 
 use hashbrown::HashSet;
 
-use super::state::State;
-use crate::{
-    address::Address,
-    provider::{Class, Link},
-};
+use crate::provider::{Class, Link};
 
 /// Bounds the memory of refusals. Whoever is forgotten is refused once more.
 const REBUFFED: usize = 1 << 16;
@@ -78,23 +74,14 @@ impl Census {
             self.rebuffed = HashSet::new();
         }
     }
-}
 
-impl State {
-    /// Beyond the budget a peer is refused once. If it comes back without a link, datagrams have
-    /// failed it, and losing it would be worse than the excess.
-    pub fn has_room_for(&mut self, address: &Address, ahead: usize) -> bool {
-        if self.census.room() > ahead {
-            return true;
+    /// Whether to take a connection from the peer with this id, beyond the budget. It is refused once.
+    /// If it comes back without a link, datagrams have failed it, and losing it would be worse than
+    /// the excess.
+    pub fn relents(&mut self, id: u64) -> bool {
+        if self.rebuffed.len() == REBUFFED {
+            self.rebuffed.clear();
         }
-        let ties =
-            self.contacts.find(address.id()).map(|slot| &self.contacts[slot].session.routing.ties);
-        if ties.is_some_and(|ties| ties.iter().any(|tie| tie.up)) {
-            return false;
-        }
-        if self.census.rebuffed.len() == REBUFFED {
-            self.census.rebuffed.clear();
-        }
-        !self.census.rebuffed.insert(address.id())
+        !self.rebuffed.insert(id)
     }
 }

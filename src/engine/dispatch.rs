@@ -181,7 +181,10 @@ impl Sink for State {
     }
 
     fn admits(&mut self, address: &Address, ahead: usize) -> bool {
-        self.has_room_for(address, ahead)
+        let is_linked = |slot| self.contacts[slot].session.routing.ties.iter().any(|tie| tie.up);
+        self.census.room() > ahead
+            || (!self.contacts.find(address.id()).is_some_and(is_linked)
+                && self.census.relents(address.id()))
     }
 
     fn address(&self, slot: Slot) -> Option<&Address> {

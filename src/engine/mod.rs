@@ -18,6 +18,7 @@ mod inlet;
 mod keys;
 mod lane;
 mod lifecycle;
+mod loans;
 mod loss;
 mod outbound;
 mod peers;

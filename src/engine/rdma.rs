@@ -9,10 +9,8 @@
 //! Nothing else may end an operation while a device is working on it, so for that time the peer's
 //! other frames cannot name it.
 
-use hashbrown::HashMap;
-use slab::Slab;
-
 use super::{
+    loans::{Borrowing, Chore, Loan, Range, Record},
     records::{Destination, Role},
     state::{Engine, State},
     wire::{self, Checked, Violation, require},
@@ -23,7 +21,7 @@ use crate::{
     operation::Key,
     provider::{
         Link,
-        contract::{Direction, Purpose, Registration, Remote, Slot},
+        contract::{Direction, Purpose, Remote, Slot},
     },
 };
 
@@ -31,74 +29,6 @@ use crate::{
 pub const WORTH_COPYING: usize = 64 << 10;
 /// Bounds the memory that a transfer locks, and the wait of a region that closes.
 const LONGEST_LOAN: usize = 16 << 20;
-
-/// Bytes of the lender's operation `id`.
-#[derive(Clone, Copy)]
-struct Range {
-    slot: Slot,
-    id: u32,
-    offset: usize,
-    len: usize,
-}
-
-impl Range {
-    fn of(slot: Slot, header: &Header) -> Self {
-        Self { slot, id: header.id, offset: header.first as usize, len: header.second as usize }
-    }
-
-    fn header(&self, kind: u8) -> Header {
-        wire::header(kind, self.id, self.offset as u64, self.len as u64)
-    }
-}
-
-struct Loan {
-    range: Range,
-    /// Where the operation stops pushing.
-    granted: usize,
-    registration: Option<Registration>,
-}
-
-/// The borrower's record of the transfer.
-#[derive(Clone, Copy)]
-enum Record {
-    Inbound(u32),
-    Reply(u32),
-}
-
-struct Borrowing {
-    range: Range,
-    record: Record,
-    /// The link, while its device is at work.
-    moving: Option<(Link, Registration)>,
-}
-
-/// What needs a provider, and so waits until none is being polled.
-enum Chore {
-    Lend(Range),
-    Move(usize, Option<Remote>),
-}
-
-#[derive(Default)]
-pub struct Rdma {
-    /// By operation.
-    loans: HashMap<u32, Loan>,
-    borrowings: Slab<Borrowing>,
-    /// The borrowings of gets that await their loan, by lender and operation.
-    asked: HashMap<(Slot, u32), usize>,
-    chores: Vec<(Slot, Chore)>,
-}
-
-impl Rdma {
-    #[inline]
-    pub fn has_chores(&self) -> bool {
-        !self.chores.is_empty()
-    }
-
-    #[inline]
-    pub fn is_borrowing(&self) -> bool {
-        !self.borrowings.is_empty()
-    }
-}
 
 impl State {
     fn note_chore(&mut self, slot: Slot, chore: Chore) {

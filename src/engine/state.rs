@@ -7,7 +7,7 @@ use super::{
     budget::Census,
     contact::{Contacts, Tally},
     credit::Pool,
-    rdma::Rdma,
+    loans::Rdma,
     records::{Flush, Inbound, Message, MultiRecv, Outbound, Recv},
     regions::Regions,
     reports::Reports,

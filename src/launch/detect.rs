@@ -6,8 +6,16 @@
 
 use std::{collections::HashMap, env, fs, iter, str::FromStr};
 
-use super::run;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    settings::LAUNCH_VARIABLES,
+};
+
+// What `tagwire run` sets.
+pub(super) const RANK: &str = LAUNCH_VARIABLES[0];
+pub(super) const SIZE: &str = LAUNCH_VARIABLES[1];
+/// `DESCRIPTOR:INODE`. The inode tells the socket from whatever else later has its number.
+pub(super) const SOCKET: &str = LAUNCH_VARIABLES[2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Launcher {
@@ -22,7 +30,7 @@ pub(super) enum Launcher {
 
 /// The variables that each launcher always sets. Earlier rows win ties.
 const MARKS: [(Launcher, &[&str]); 6] = [
-    (Launcher::Run, &[run::SOCKET, run::RANK]),
+    (Launcher::Run, &[SOCKET, RANK]),
     (Launcher::Pmix, &["PMIX_NAMESPACE", "PMIX_RANK"]),
     (Launcher::Pmi, &["PMI_RANK", "PMI_SIZE"]),
     (Launcher::Pmi, &["PMI_PORT", "PMI_ID"]),

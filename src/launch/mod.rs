@@ -82,7 +82,7 @@ impl Launch {
             return Err(Error::new(ErrorKind::BadState, advice));
         }
         let place = match launcher {
-            Launcher::Run => Place::from_variables(run::RANK, run::SIZE)?,
+            Launcher::Run => Place::from_variables(detect::RANK, detect::SIZE)?,
             Launcher::Pmix => pmix::start()?,
             Launcher::Pmi => pmi::start()?,
             Launcher::Srun => Place::from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")?,

@@ -12,19 +12,12 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use socket2::Socket;
 
 use super::{
-    Place, detect,
+    Place,
+    detect::{self, RANK, SIZE, SOCKET},
     hub::{self, Hub},
     wire::{self, Deadline, Wire},
 };
-use crate::{
-    error::{Error, Result},
-    settings::LAUNCH_VARIABLES,
-};
-
-pub(super) const RANK: &str = LAUNCH_VARIABLES[0];
-pub(super) const SIZE: &str = LAUNCH_VARIABLES[1];
-/// `DESCRIPTOR:INODE`. The inode tells the socket from whatever else later has its number.
-pub(super) const SOCKET: &str = LAUNCH_VARIABLES[2];
+use crate::error::{Error, Result};
 
 /// The launcher's side of joining, for a program that starts ranks on this host itself.
 ///

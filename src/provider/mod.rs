@@ -26,8 +26,13 @@ mod udp;
 mod verbs;
 
 pub use discovery::{Abilities, ProviderInfo, providers};
-pub use survey::{PortState, RdmaPort, RdmaSurvey, rdma_survey};
+pub use survey::{PortState, RdmaPort, RdmaSurvey};
 pub(crate) use {
     discovery::{Opened, Request},
     set::{Class, Link, Providers},
 };
+
+/// Looks at what the `verbs` providers need, without opening them.
+pub fn rdma_survey(settings: &crate::settings::Settings) -> RdmaSurvey {
+    verbs::survey(settings)
+}

@@ -2,9 +2,9 @@
 
 use std::{fmt, net::IpAddr};
 
-use crate::{error::Result, settings::Settings};
+use crate::error::Result;
 
-/// How far this host gets towards RDMA. See [`rdma_survey`].
+/// How far this host gets towards RDMA. See [`rdma_survey`](crate::rdma_survey).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RdmaSurvey {
@@ -60,9 +60,4 @@ impl fmt::Display for PortState {
             Self::Ready => "ready",
         })
     }
-}
-
-/// Looks at what the `verbs` providers need, without opening them.
-pub fn rdma_survey(settings: &Settings) -> RdmaSurvey {
-    super::verbs::survey(settings)
 }
