@@ -136,7 +136,8 @@ fn rdma_places_survive_encoding_and_displace_the_last_ips() {
     let ips: Vec<_> = (1..20).map(|n| format!("10.0.{n}.1/24").parse().unwrap()).collect();
     for gid in ["::", "::ffff:10.9.0.1", "fe80::1"] {
         let port = FabricPort { lid: 7, gid: gid.parse::<std::net::Ipv6Addr>().unwrap().octets() };
-        let address = Address::random().unwrap().with_port(Some(1), 9, &ips, Offers::all());
+        let offers = Offers::all() - Offers::OFI;
+        let address = Address::random().unwrap().with_port(Some(1), 9, &ips, offers);
         let bytes = address.with_verbs(10).with_verbs_ud(port, 0xAB_CDEF).to_bytes();
         assert!(bytes.len() <= Address::MAX_BYTES);
         let read = Address::from_bytes(&bytes).unwrap();

@@ -47,6 +47,8 @@ impl State {
         let access = region.access;
         if region.first_visit(slot) {
             self.regions.to_offer.push((slot, place.key));
+            // The answer may go straight back, which would leave the agenda unread.
+            self.list(slot);
         }
         Some((place, start, access))
     }

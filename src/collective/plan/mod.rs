@@ -142,8 +142,17 @@ impl Plan<'_> {
         self.steps.push(Step::OpenBoard(note));
         self.broadcast_on_host(0, input);
         self.steps.extend([Step::VisitBoard(note), Step::Wait]);
-        // What the leader says after it has answered a visit comes after the board.
-        self.reduce_on_host(Self::NOTHING, Share::All);
+        // The board follows the answer to a visit, and precedes whatever the leader says next.
+        let (locals, nothing) = (self.topology.locals(), Self::NOTHING.input);
+        if locals.me == 0 {
+            locals.ranks[1..].iter().for_each(|&rank| self.recv(rank, nothing));
+            self.wait();
+            locals.ranks[1..].iter().for_each(|&rank| self.send(rank, nothing));
+        } else {
+            self.send(locals.ranks[0], nothing);
+            self.recv(locals.ranks[0], nothing);
+        }
+        self.wait();
         self.steps.push(Step::TakeBoard(note));
         self.reduce_on_host(Job { input, output: input.start, ..Self::NOTHING }, Share::All);
         self.steps.push(Step::SettleBoard(note));
