@@ -16,8 +16,8 @@ Outcomes = dict[str, Outcome]
 
 # Each fabric of the conformance suite, and which of its tests to run.
 FABRICS = {"verbs": "", "rdmacm": "", "verbs_ud": "", "verbs_rails": "(?:rma|closing|messages)::"}
-# These open many endpoints, too slowly under emulation for the suite's deadlines.
-CHURN = re.compile("live_peers_are_cheap|a_last_message_arrives")
+# Emulation is too slow for these: two open many endpoints, and one bounds a round trip's CPU time.
+NATIVE_ONLY = re.compile("live_peers_are_cheap|a_last_message_arrives|waiters_that_share_a_core")
 WAYS = {
     "verbs": {"TAGWIRE_PROVIDERS": "verbs"},
     "rdmacm": {"TAGWIRE_PROVIDERS": "verbs", "TAGWIRE_VERBS_CONNECT": "rdmacm"},
@@ -69,7 +69,7 @@ def conformance(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
 
     def job(fabric: str) -> str:
         tests = re.findall(rf"^({FABRICS[fabric]}\S+::{fabric}): test$", listed, re.MULTILINE)
-        quick = (test for test in tests if not CHURN.search(test))
+        quick = (test for test in tests if not NATIVE_ONLY.search(test))
         return line(["/tmp/suite", "--ignored", "--exact", *quick])
 
     return guest.boot(folder, [], "cp suite /tmp", {name: job(name) for name in FABRICS}, each=600)
