@@ -1,5 +1,6 @@
 """Installs the command as a user does, for every test to share."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 pytest.register_assert_rewrite("launch")
 
 from launch import ROOT, Tagwire, compile_c, run  # noqa: E402
+
+# A shell's background jobs ignore SIGINT, and would hand that on to the jobs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -15,7 +15,13 @@ from test_doctor import first_failure, statuses
 Outcomes = dict[str, Outcome]
 
 # Each fabric of the conformance suite, and which of its tests to run.
-FABRICS = {"verbs": "", "rdmacm": "", "verbs_ud": "", "verbs_rails": "(?:rma|closing|messages)::"}
+FABRICS = {
+    "verbs": "",
+    # It differs from verbs only in how links start and end.
+    "rdmacm": "(?:addresses|admission|closing|death|messages|processes|rdma|strangers)::",
+    "verbs_ud": "",
+    "verbs_rails": "(?:rma|closing|messages)::",
+}
 # Emulation is too slow for these: two open many endpoints, and one bounds a round trip's CPU time.
 NATIVE_ONLY = re.compile("live_peers_are_cheap|a_last_message_arrives|waiters_that_share_a_core")
 WAYS = {
