@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from launch import Tagwire, compile_c
+import pytest
+
+from launch import PROVIDERS, Tagwire, compile_c
 
 RANKS = 3
 
@@ -29,3 +31,17 @@ def test_one_endpoint_one_listener_and_one_set_of_rings(tagwire: Tagwire, tmp_pa
         assert sorted(listener.split(":")[0] for listener in listeners) == ["inet", "unix"]
         homes |= mapped(maps, "memfd:tagwire-home")
     assert len(homes) == RANKS
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("closed", ["mtl", "btl"])
+def test_closing_either_component_leaves_the_other_working(
+    tagwire: Tagwire, tmp_path: Path, closed: str, provider: str
+) -> None:
+    program = compile_c(Path(__file__).with_name("hosts") / "close_one.c", tmp_path)
+    # osc/tagwire would hold the endpoint too, and take the puts from the BTL.
+    outcome = tagwire.mpirun(provider, 2, ["--mca", "osc", "rdma", program, closed])
+    outcome.assert_carried_by(provider)
+    for rank in outcome.traffic():
+        later = rank.one_sided if closed == "mtl" else rank.messages - rank.one_sided
+        assert later >= 1000, str(outcome)

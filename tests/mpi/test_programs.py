@@ -36,6 +36,14 @@ def test_ob1_gets_a_message_in_order_when_credit_is_short(tagwire: Tagwire, tmp_
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
+def test_running_out_of_context_ids_is_an_error_on_every_rank(
+    tagwire: Tagwire, tmp_path: Path, provider: str
+) -> None:
+    program = compile_c(Path(__file__).with_name("hosts") / "identifiers.c", tmp_path)
+    tagwire.mpirun(provider, 3, [program]).assert_carried_by(provider)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize(("name", "path"), list(cases()))
 def test_program(tagwire: Tagwire, built: Path, name: str, path: str, provider: str) -> None:
     source = Path(__file__).with_name("programs") / f"{name}.c"
