@@ -2,7 +2,7 @@
 
 use std::{ptr, ptr::NonNull, slice};
 
-use crate::hint::rarely;
+use crate::copy::copy;
 
 /// A payload that is produced or consumed piece by piece, such as an MPI datatype.
 ///
@@ -200,51 +200,5 @@ fn walk(
             done += run;
         }
         skip = skip.saturating_sub(segment.len);
-    }
-}
-
-/// `memcpy`, without the call for the few bytes that most messages hold.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if len <= SHORT {
-            copy_short(from, to, len);
-        } else {
-            rarely();
-            ptr::copy_nonoverlapping(from, to, len);
-        }
-    }
-}
-
-/// The most bytes that are copied without a call.
-pub(crate) const SHORT: usize = 32;
-
-/// # Safety
-/// As for [`copy`], and `len` is at most [`SHORT`].
-#[inline(always)]
-pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
-    #[inline(always)]
-    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
-        type Bytes<const N: usize> = std::mem::MaybeUninit<[u8; N]>;
-        // SAFETY: both moves lie within the `len` bytes.
-        unsafe {
-            *to.cast::<Bytes<N>>() = *from.cast();
-            *to.add(len - N).cast::<Bytes<N>>() = *from.add(len - N).cast();
-        }
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        match len {
-            8..=16 => ends::<8>(from, to, len),
-            4..=7 => ends::<4>(from, to, len),
-            0 => {}
-            1 => ends::<1>(from, to, len),
-            2..=3 => ends::<2>(from, to, len),
-            _ => ends::<16>(from, to, len),
-        }
     }
 }

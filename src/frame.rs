@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::buffer::Buffer;
+use crate::{buffer::Buffer, copy::append};
 
 // Headers cross the wire as they lie in memory.
 const _: () = assert!(cfg!(target_endian = "little"), "tagwire needs a little-endian machine");
@@ -22,9 +22,12 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// The one flag that providers may read: nothing that is reported done rests on this frame, so
-    /// closing need not wait for it to arrive.
+    // The two flags that providers may read.
+
+    /// Nothing that is reported done rests on this frame, so closing need not wait for it to arrive.
     pub const DISPENSABLE: u8 = 1 << 7;
+    /// It only confirms a message, which the application may be about to answer.
+    pub const RECEIPT: u8 = 1 << 6;
 
     #[inline(always)]
     pub fn dispensable(self, dispensable: bool) -> Self {
@@ -101,7 +104,7 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn append_to(&self, to: &mut Vec<u8>) {
         if let Some(bytes) = self.as_slice() {
-            return to.extend_from_slice(bytes);
+            return append(bytes, to);
         }
         let start = to.len();
         to.resize(start + self.len, 0);

@@ -28,6 +28,7 @@ mod barrier;
 mod buffer;
 pub mod collective;
 mod completion;
+mod copy;
 mod dispatch;
 mod endpoint;
 mod engine;

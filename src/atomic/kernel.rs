@@ -29,7 +29,7 @@ pub(super) unsafe fn run(simd: Simd, ty: Type, op: Op, arrays: Arrays) {
         // Only sums are common enough to have a second loop, for a separate output.
         for offset in (0..arrays.bytes).step_by(PIECE) {
             let piece = arrays.part(offset, PIECE.min(arrays.bytes - offset));
-            piece.out.copy_from_nonoverlapping(piece.left, piece.bytes);
+            crate::copy::copy(piece.left, piece.out, piece.bytes);
             select(simd, ty, op, Arrays { left: piece.out, ..piece });
         }
     }

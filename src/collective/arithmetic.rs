@@ -5,7 +5,7 @@ use std::{mem::MaybeUninit, slice};
 use crate::{
     Error, ErrorKind, Result,
     atomic::{self, Op, Type},
-    buffer::copy,
+    copy::copy,
 };
 
 /// How a reduction combines the ranks' elements.
@@ -159,7 +159,7 @@ impl Reducer {
         unsafe {
             let from = slice::from_raw_parts(from, len);
             if self.growth() == 1 {
-                to.copy_from_nonoverlapping(from.as_ptr(), len);
+                copy(from.as_ptr(), to, len);
             } else if ty.is_small_float() {
                 atomic::widen(ty, from, slice::from_raw_parts_mut(to.cast(), count))
                     .expect(CHECKED);

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     completion::Completion,
+    copy::append,
     frame::Header,
     limits::{MAX_MESSAGE, MAX_PENDING},
     matching::{Envelope, Unexpected},
@@ -102,7 +103,7 @@ impl State {
             return Ok(());
         }
         let mut bytes = self.staging.take(len);
-        bytes.extend_from_slice(body);
+        append(body, &mut bytes);
         self.hold(slot, header).push(envelope, Message::eager(header, len, Payload::Staged(bytes)));
         Ok(())
     }
@@ -129,7 +130,7 @@ impl State {
             return self.begin_transfer(slot, header, start, first);
         }
         if header.flags & (wire::ON_DELIVERY | wire::ON_MATCH) != 0 {
-            self.answer_soon(from, wire::done(start.transfer, None), &[]);
+            self.answer_soon(from, wire::receipt(start.transfer), &[]);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::staging;
 /// Both sides assume this window from the start.
 const FLOOR: usize = 32 << 10;
 /// More than any link holds in flight.
-const CEILING: usize = 8 << 20;
+const CEILING: usize = 16 << 20;
 const MESSAGES_PER_GRANT: usize = 64;
 /// The matcher's entry and index, with the slack of growing tables.
 const OVERHEAD: usize = 256;

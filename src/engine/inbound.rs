@@ -5,7 +5,12 @@ use super::{
     state::State,
     wire::{self, Checked, Violation, require},
 };
-use crate::{error::ErrorKind, frame::Header, provider::contract::Slot};
+use crate::{
+    copy::{append, copy},
+    error::ErrorKind,
+    frame::Header,
+    provider::contract::Slot,
+};
 
 /// How far a sender may run ahead of a cursor that only the caller can work.
 const CURSOR_WINDOW: usize = 4 << 20;
@@ -73,7 +78,7 @@ impl State {
         let offset = transfer.arrived;
         transfer.arrived += bytes.len();
         match &mut transfer.to {
-            Destination::Staging(staged) => staged.extend_from_slice(bytes),
+            Destination::Staging(staged) => append(bytes, staged),
             Destination::Recv { recv, undelivered, .. } => {
                 let fitting = &bytes[..bytes.len().min(recv.buffer.len().saturating_sub(offset))];
                 // SAFETY: a pending receive's buffer is valid.
@@ -84,7 +89,7 @@ impl State {
                         self.deferred.push(index);
                         self.caller_needed = true;
                     }
-                    undelivered.extend_from_slice(fitting);
+                    append(fitting, undelivered);
                 } else if !fitting.is_empty() {
                     // SAFETY: as above, and the bytes were cut to fit.
                     unsafe { recv.buffer.write(offset, fitting) };
@@ -92,7 +97,7 @@ impl State {
             }
             Destination::Region { place, .. } => match self.regions.address(*place) {
                 // SAFETY: the region is open, and the whole put was checked against its length.
-                Some(start) => unsafe { bytes.as_ptr().copy_to(start.add(offset), bytes.len()) },
+                Some(start) => unsafe { copy(bytes.as_ptr(), start.add(offset), bytes.len()) },
                 None => transfer.to = Destination::Refused,
             },
             Destination::Discard | Destination::Refused => {}
@@ -156,10 +161,14 @@ impl State {
             }
             _ => (wire::ON_DELIVERY | wire::ON_MATCH, false),
         };
-        let error = matches!(transfer.to, Destination::Refused).then_some(ErrorKind::Access);
+        let answer = match transfer.to {
+            Destination::Refused => wire::done(id, Some(ErrorKind::Access)),
+            Destination::Region { .. } => wire::done(id, None),
+            _ => wire::receipt(id),
+        };
         if transfer.flags & answered != 0 {
             transfer.flags &= !(wire::ON_DELIVERY | wire::ON_MATCH);
-            self.answer(slot, &wire::done(id, error), &[]);
+            self.answer(slot, &answer, &[]);
         }
         if lingers {
             return;

@@ -2,8 +2,9 @@
 
 use super::{credit::charge, staging};
 use crate::{
-    buffer::{Buffer, copy_short},
+    buffer::Buffer,
     completion::{Completion, Kind, Source},
+    copy::copy_short,
     error::ErrorKind,
     frame::Header,
     matching::{Envelope, Unexpected},

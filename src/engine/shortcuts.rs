@@ -17,8 +17,9 @@ use super::{
     wire,
 };
 use crate::{
-    buffer::{Buffer, SHORT, copy, copy_short},
+    buffer::Buffer,
     completion::Completion,
+    copy::{SHORT, copy, copy_short},
     limits::MAX_PENDING,
     matching::{ANY_SOURCE, Pattern},
     operation::{Filter, Flags, Options, Peer, Posted, RecvId},

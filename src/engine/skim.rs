@@ -8,7 +8,7 @@ use super::{
     wire,
 };
 use crate::{
-    buffer::copy_short,
+    copy::copy_short,
     provider::{
         Link,
         contract::{Ring, Slot},

@@ -1,6 +1,6 @@
 //! Recycled buffers for the payload of unexpected messages.
 
-use crate::{buffer::SHORT, frame::MAX_BODY};
+use crate::{copy::SHORT, frame::MAX_BODY};
 
 /// A payload up to this long lies in its matcher entry and needs no buffer.
 pub const INLINE: usize = SHORT;

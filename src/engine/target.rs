@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     atomic::{self, Op, Type},
-    buffer::{Buffer, copy},
+    buffer::Buffer,
     completion::{Completion, Events, Kind},
+    copy::copy,
     error::{ErrorKind, Result},
     frame::{Header, MIN_BODY},
     hint::rarely,

@@ -156,6 +156,12 @@ pub fn done(id: u32, error: Option<ErrorKind>) -> Header {
     Header { detail: [status, 0], ..header(DONE, id, 0, 0) }
 }
 
+/// The `DONE` of a message.
+#[inline]
+pub fn receipt(id: u32) -> Header {
+    Header { flags: Header::RECEIPT, ..done(id, None) }
+}
+
 #[inline]
 pub fn status_of(header: &Header) -> Option<ErrorKind> {
     match header.detail[0] {

@@ -8,6 +8,7 @@ use std::{ptr::NonNull, sync::Arc};
 use bytemuck::Pod;
 
 use super::slices::{count, element_size};
+use crate::copy::copy_slice;
 use crate::{
     Buffer, Completion, Cursor, Error, ErrorKind, Result, Transfer,
     dispatch::{Dispatcher, Open, Operation},
@@ -79,7 +80,7 @@ impl<T: Pod + Send> Cursor for Contents<T> {
             return;
         }
         elements.resize(elements.len() + missing, T::zeroed());
-        bytemuck::cast_slice_mut(elements)[offset..end].copy_from_slice(piece);
+        copy_slice(piece, &mut bytemuck::cast_slice_mut(elements)[offset..end]);
     }
 
     fn runs_on_any_thread(&self) -> bool {

@@ -73,7 +73,7 @@ pub(crate) trait Ring {
     /// The header of the next frame, if there is one and it is short.
     fn next_header(&self) -> Option<Header>;
 
-    /// Offers the next frame to `take`, if its body is at most [`SHORT`](crate::buffer::SHORT). It
+    /// Offers the next frame to `take`, if its body is at most [`SHORT`](crate::copy::SHORT). It
     /// stays in the ring unless `take` returns something.
     fn offer_short<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R>;
 }

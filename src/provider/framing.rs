@@ -6,9 +6,14 @@ use super::{
     contract::{LinkIndex, Sink, Slot},
     pool::Pool,
 };
-use crate::frame::{Header, MAX_BODY};
+use crate::{
+    copy::{copy, copy_slice},
+    frame::{Header, MAX_BODY},
+};
 
 pub(super) const PREFIX: usize = size_of::<Header>() + size_of::<u32>();
+/// A prefix with this length is no frame, and has no body.
+const BLANK: usize = u32::MAX as usize;
 
 #[inline]
 pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
@@ -16,6 +21,14 @@ pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
     prefix[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(header));
     prefix[size_of::<Header>()..].copy_from_slice(&(len as u32).to_le_bytes());
     prefix
+}
+
+/// The same behind ten blanks, which move the body along the stream.
+#[inline]
+pub(super) fn encode_padded(header: &Header, len: usize) -> [u8; 11 * PREFIX] {
+    let mut padded = [0xff; _];
+    padded[10 * PREFIX..].copy_from_slice(&encode(header, len));
+    padded
 }
 
 #[inline]
@@ -53,6 +66,8 @@ pub(super) fn cut<'a>(
         } else if len <= MAX_BODY {
             *partial = Some(Partial::start(header, len, rest, to));
             bytes = &[];
+        } else if len == BLANK {
+            bytes = rest;
         } else {
             return Err(Malformed);
         }
@@ -71,7 +86,7 @@ pub(super) fn feed(
         let ours;
         (ours, bytes) = bytes.split_at(bytes.len().min(partial.len - partial.done));
         if let Some(place) = partial.rest(to).get_mut(..ours.len()) {
-            place.copy_from_slice(ours);
+            copy_slice(ours, place);
         }
         partial.done += ours.len();
     }
@@ -96,12 +111,9 @@ impl Partial {
         let mut gathered = None;
         if let Some(place) = place {
             // SAFETY: the sink has just named room for `len` bytes, and `first` is shorter.
-            unsafe { place.copy_from_nonoverlapping(first.as_ptr(), first.len()) };
+            unsafe { copy(first.as_ptr(), place, first.len()) };
         } else {
-            let buffer = gathered.insert(to.pool.take());
-            buffer.reserve_exact(len);
-            buffer.extend_from_slice(first);
-            buffer.resize(len, 0);
+            copy_slice(first, &mut gathered.insert(to.pool.take_stale(len))[..first.len()]);
         }
         Self { header, len, done: first.len(), gathered }
     }

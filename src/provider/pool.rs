@@ -12,14 +12,20 @@ pub(super) struct Pool {
 impl Pool {
     /// An empty buffer.
     pub fn take(&mut self) -> Vec<u8> {
-        let buffer = self.buffers.pop().unwrap_or_default();
+        self.take_stale(0)
+    }
+
+    /// A buffer of `len` bytes, to be overwritten.
+    pub fn take_stale(&mut self, len: usize) -> Vec<u8> {
+        let mut buffer = self.buffers.pop().unwrap_or_default();
         self.capacity -= buffer.capacity();
+        buffer.reserve_exact(len.saturating_sub(buffer.len()));
+        buffer.resize(len, 0);
         buffer
     }
 
-    pub fn give(&mut self, mut buffer: Vec<u8>) {
+    pub fn give(&mut self, buffer: Vec<u8>) {
         if buffer.capacity() > 0 && self.capacity + buffer.capacity() <= LIMIT {
-            buffer.clear();
             self.capacity += buffer.capacity();
             self.buffers.push(buffer);
         }

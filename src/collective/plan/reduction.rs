@@ -156,8 +156,10 @@ impl Plan<'_> {
     fn reduce_directly(&mut self, circle: Circle<'_>, job: Job, share: Share<'_>) {
         let (members, len) = (circle.len(), job.input.len);
         let piece = (INBOX / members).clamp(WORTH_SPLITTING, PIECE) / LINE * LINE;
-        let splits =
-            members > 2 && len >= members * WORTH_SPLITTING && !matches!(share, Share::Parts(_));
+        // A pair sends as much either way, and saves only half the folding.
+        let worth = if members > 2 { WORTH_SPLITTING } else { PIECE };
+        let splits = len >= members * worth
+            && (matches!(share, Share::All) || members > 2 && matches!(share, Share::Root(_)));
         let longest = if splits { len.div_ceil(members) } else { share.longest(members, len) };
         let stride = piece.min(longest.next_multiple_of(LINE));
         let inbox = Others { first: self.scratch(members * stride).start, stride };

@@ -6,13 +6,13 @@
 
 use super::state::Run;
 use crate::{
-    buffer::copy,
     collective::{
         Call, Plain,
         arithmetic::Fold,
         board::{INLINE, LINE, Others},
         plan::{ONE_MEETING, Setting, Step},
     },
+    copy::copy,
     hint::prefetch_to_write,
 };
 

@@ -1,7 +1,7 @@
 //! Taking one step after another.
 
 use super::state::Run;
-use crate::{Key, Segment, buffer::copy, collective::plan::Step};
+use crate::{Key, Segment, collective::plan::Step, copy::copy};
 
 pub enum Halt {
     Done,

@@ -7,7 +7,7 @@ use super::{
     station::Station,
     wire::{HEAD, Head, WINDOW},
 };
-use crate::provider::reliable::lead;
+use crate::{copy::copy_slice, provider::reliable::lead};
 
 /// Where a link's packets go.
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ impl Outgoing {
             let filled = last.len();
             let (now, later) = bytes.split_at(bytes.len().min(route.packet - filled));
             last.set_len(filled + now.len());
-            last.bytes_mut()[filled..].copy_from_slice(now);
+            copy_slice(now, &mut last.bytes_mut()[filled..]);
             bytes = later;
         }
         Ok(())

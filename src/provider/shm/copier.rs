@@ -6,6 +6,8 @@
 
 use std::time::Instant;
 
+use crate::copy::copy_slice;
+
 /// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
 pub const OWNED_AHEAD: usize = 2048;
 /// A shorter copy is not worth the fence that streaming needs, and too short to time.
@@ -27,7 +29,7 @@ impl Copier {
     #[inline]
     pub fn copy(&mut self, from: &[u8], to: &mut [u8]) {
         if from.len() <= OWNED_AHEAD || !cfg!(target_arch = "x86_64") {
-            return to.copy_from_slice(from);
+            return copy_slice(from, to);
         }
         #[cfg(target_arch = "x86_64")]
         if from.len() < LONG {
@@ -73,13 +75,16 @@ impl Copier {
 #[inline]
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
     let done = if streams { stream(from, to) } else { 0 };
-    to[done..].copy_from_slice(&from[done..]);
+    copy_slice(&from[done..], &mut to[done..]);
 }
 
 /// The string instruction overwrites lines without fetching them, but `memcpy` keeps it for longer
 /// copies.
 #[cfg(target_arch = "x86_64")]
 fn copy_as_string(from: &[u8], to: &mut [u8]) {
+    if crate::copy::is_awkward(from.as_ptr(), to.as_ptr()) {
+        return copy_slice(from, to);
+    }
     assert_eq!(from.len(), to.len());
     // SAFETY: the slices are equally long and apart. A later store is not seen before these.
     unsafe {

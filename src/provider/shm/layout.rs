@@ -14,7 +14,7 @@ use super::{
     sync::{AtomicBool, UnsafeCell},
 };
 use crate::{
-    buffer::SHORT,
+    copy::SHORT,
     error::Result,
     frame::{Header, MIN_BODY},
     memory::{self, MemoryFile},
@@ -92,7 +92,9 @@ pub struct Pair {
     pub area: UnsafeCell<[u8; AREA]>,
 }
 
-#[repr(C, align(4096))]
+/// They start in mid-page, as copies to and from most large buffers would otherwise be
+/// [awkward](crate::copy::is_awkward).
+#[repr(C, align(2048))]
 pub struct Lanes(pub UnsafeCell<[u8; LANES * LANE]>);
 
 /// An endpoint's own segment, which all its peers on the host map.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     barrier,
-    buffer::copy_short,
+    copy::copy_short,
     frame::Header,
     hint::{prefetch, prefetch_to_write, rarely},
     provider::contract::WayBack,

@@ -21,6 +21,8 @@ pub(super) const SCRATCH: usize = 64 << 10;
 const LARGE: usize = 32 << 10;
 /// How far to read beyond such a body, as another is likely to follow.
 const LOOK_AHEAD: usize = 1 << 10;
+/// It still is after a few short frames, such as receipts and credit.
+const RECENT: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Read {
@@ -37,7 +39,8 @@ pub(super) struct Inbox {
     prefix: [u8; PREFIX],
     prefix_len: usize,
     partial: Option<Partial>,
-    after_large: bool,
+    /// For how many more short frames a large one still counts as recent.
+    after_large: u8,
 }
 
 impl Inbox {
@@ -49,7 +52,7 @@ impl Inbox {
         scratch: &mut [u8],
         to: &mut Reader<'_, impl Sink>,
     ) -> io::Result<Read> {
-        let end = if self.after_large { LOOK_AHEAD } else { scratch.len() };
+        let end = if self.after_large > 0 { LOOK_AHEAD } else { scratch.len() };
         let scratch = &mut scratch[..end];
         let body = match &mut self.partial {
             Some(partial) => partial.rest(to),
@@ -81,7 +84,10 @@ impl Inbox {
         if let Some(whole) = self.partial.take_if(|partial| partial.done == partial.len) {
             whole.deliver(to);
         }
-        let note_len = |len| self.after_large = len >= LARGE;
+        let note_len = |len| {
+            self.after_large =
+                if len >= LARGE { RECENT } else { self.after_large.saturating_sub(1) }
+        };
         let left = framing::cut(bytes, &mut self.partial, to, note_len)
             .map_err(|Malformed| io::Error::other("it sent a frame that is too long"))?;
         self.prefix[..left.len()].copy_from_slice(left);

@@ -8,7 +8,7 @@ use std::{
 
 use socket2::Socket;
 
-use super::{inbox::Inbox, outbox::Outbox, watchdog::Watchdog};
+use super::{habit::Habit, inbox::Inbox, outbox::Outbox, watchdog::Watchdog};
 use crate::{
     error::{Error, ErrorKind},
     provider::{
@@ -26,6 +26,7 @@ pub(super) struct Link {
     pub slot: Slot,
     pub inbox: Inbox,
     pub outbox: Outbox,
+    pub habit: Habit,
     pub watchdog: Watchdog,
     /// Why it can send no more. It goes down once all that has arrived is delivered.
     pub broken: Option<io::Error>,
@@ -62,6 +63,7 @@ impl Link {
             slot,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            habit: Habit::default(),
             watchdog: Watchdog::new(socket, timeout),
             broken: None,
             round: 0,

@@ -7,6 +7,7 @@
 mod bound;
 #[cfg(any(test, feature = "fuzz"))]
 pub(super) mod fuzz;
+mod habit;
 mod inbox;
 mod interfaces;
 mod link;
@@ -47,11 +48,19 @@ use crate::{
 const SMALL_BODY: usize = 16 << 10;
 /// A burst is written out whenever this much is held.
 const BATCH: usize = 48 << 10;
-const COSTS: Costs = Costs { frame: 256 << 10, eager: 256 << 10 };
+/// A message in pieces is read straight into its buffer, and long writes are the cheapest.
+const COSTS: Costs = Costs { frame: SMALL_BODY, eager: MAX_BODY };
 /// For payloads that are packed first: small enough to stay in cache.
 const PACKED_PIECE: usize = 60 << 10;
 /// Nothing wakes a sleeper when bytes are acknowledged.
 const DRAIN_NAP: Duration = Duration::from_millis(1);
+
+/// What becomes of receipts that wait for a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receipts {
+    MayWait,
+    Leave,
+}
 
 pub(crate) struct Tcp {
     /// Polls left until the next that does any work.
@@ -150,12 +159,18 @@ impl Tcp {
     }
 
     /// Writes what the links hold, as far as their sockets have room. Says whether any had.
-    fn write_held(&mut self) -> bool {
+    fn write_held(&mut self, receipts: Receipts) -> bool {
         let (mut wrote, mut next) = (false, 0);
         while let Some(&index) = self.holding.get(next) {
             let link = self.links[index as usize].as_mut().expect("only links that are up hold");
             let mut outcome = Ok(());
-            if link.outbox.len() > 0 && !link.outbox.blocked {
+            if receipts == Receipts::Leave {
+                link.habit.give_up(Instant::now);
+            }
+            if link.outbox.len() > 0
+                && !link.outbox.blocked
+                && !link.habit.keeps_waiting(Instant::now)
+            {
                 outcome = link.outbox.flush(self.board.socket(index), &mut self.pool);
                 wrote = true;
             }
@@ -222,7 +237,13 @@ impl Transport for Tcp {
             return false;
         }
         let first = link.round != self.round;
-        if !body.is_followed() {
+        let receipt = header.flags & Header::RECEIPT != 0;
+        if !receipt {
+            link.habit.on_frame(Instant::now);
+        }
+        let waits = receipt && link.outbox.len() == 0 && link.habit.is_established();
+        let followed = body.is_followed() || waits;
+        if !followed {
             link.round = self.round;
         }
         link.unconfirmed = true;
@@ -233,10 +254,13 @@ impl Transport for Tcp {
             }
             _ => {
                 link.outbox.hold(header, body, pool);
-                let due = (first && !body.is_followed()) || link.outbox.len() >= BATCH;
+                let due = (first && !followed) || link.outbox.len() >= BATCH;
                 if due { link.outbox.flush(socket, pool).map(|()| true) } else { Ok(true) }
             }
         };
+        if receipt {
+            link.habit.on_receipt(Instant::now(), waits);
+        }
         if link.outbox.len() > 0 && !link.holding {
             link.holding = true;
             self.holding.push(index);
@@ -257,7 +281,7 @@ impl Transport for Tcp {
 
     fn flush(&mut self) {
         self.round += 1;
-        self.write_held();
+        self.write_held(Receipts::MayWait);
     }
 
     #[inline]
@@ -276,7 +300,7 @@ impl Transport for Tcp {
 
     // Closing a socket with unread input resets it, which drops all that is unacknowledged.
     fn drained(&mut self) -> bool {
-        self.flush();
+        self.write_held(Receipts::Leave);
         self.draining = !self.links.iter_mut().zip(0..).all(|(link, index)| {
             link.as_mut().is_none_or(|link| link.is_drained(self.board.socket(index)))
         });
@@ -296,7 +320,7 @@ impl Transport for Tcp {
                 .as_ref()
                 .is_some_and(|link| link.misses == 0 || link.broken.is_some())
         };
-        if self.active.iter().any(unread) || self.write_held() {
+        if self.active.iter().any(unread) || self.write_held(Receipts::Leave) {
             return Some(Duration::ZERO);
         }
         let patrol = self.patrol.map(|at| at.saturating_duration_since(Instant::now()));

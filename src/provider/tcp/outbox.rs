@@ -1,6 +1,6 @@
 //! The sending half of a link.
 
-use std::{io, mem, os::fd::AsFd};
+use std::{io, mem, os::fd::AsFd, ptr};
 
 use rustix::{
     io::{Errno, retry_on_intr},
@@ -8,8 +8,14 @@ use rustix::{
 };
 
 use crate::{
+    copy::{append, is_awkward},
     frame::{Header, MAX_BODY},
-    provider::{contract::Body, framing, pool::Pool, sockets::SEND_FLAGS},
+    provider::{
+        contract::Body,
+        framing::{self, PREFIX},
+        pool::Pool,
+        sockets::SEND_FLAGS,
+    },
 };
 
 // Through rustix, as the C library's wrappers add a cancellation point to every call.
@@ -63,8 +69,11 @@ impl Outbox {
         body: &[u8],
         pool: &mut Pool,
     ) -> io::Result<bool> {
-        let prefix = framing::encode(header, body.len());
-        let parts = [&self.bytes[self.sent..], &prefix, body].map(io::IoSlice::new);
+        // While the peer keeps up, the kernel copies each write to the start of a page.
+        let pads = is_awkward(body.as_ptr(), ptr::without_provenance(self.len() + PREFIX));
+        let padded = framing::encode_padded(header, body.len());
+        let prefix = if pads { &padded } else { &padded[padded.len() - PREFIX..] };
+        let parts = [&self.bytes[self.sent..], prefix, body].map(io::IoSlice::new);
         let control = &mut SendAncillaryBuffer::default();
         let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));
         let taken = self.account(outcome, self.len() + prefix.len() + body.len(), pool)?;
@@ -76,7 +85,7 @@ impl Outbox {
         if taken > 0 && self.blocked {
             let bytes = self.borrow(pool);
             bytes.extend_from_slice(&prefix[taken.min(prefix.len())..]);
-            bytes.extend_from_slice(&body[taken.saturating_sub(prefix.len())..]);
+            append(&body[taken.saturating_sub(prefix.len())..], bytes);
         }
         Ok(taken > 0)
     }

@@ -2,7 +2,7 @@
 
 use std::{io, mem, time::Instant};
 
-use super::{Tcp, inbox::Read, link::Link};
+use super::{Receipts, Tcp, inbox::Read, link::Link};
 use crate::provider::{
     contract::{LinkIndex, Sink},
     framing::Reader,
@@ -37,7 +37,7 @@ impl Tcp {
             happened |= self.ask_switchboard(sink);
             self.direct_polls = WHEN_ALL_HOT;
         }
-        happened |= self.write_held();
+        happened |= self.write_held(Receipts::MayWait);
         happened |= self.read_active(sink);
 
         self.direct_polls -= 1;

@@ -2,7 +2,7 @@ use std::{io::Write, ops::Range, ptr::NonNull};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::*;
+use super::{habit::Habit, *};
 use crate::{Cursor, Error, ErrorKind, frame::MIN_BODY, provider::framing};
 
 /// Records what a provider reports. It has a place for the bodies of odd-numbered frames.
@@ -239,6 +239,31 @@ fn a_followed_frame_leaves_with_the_next() {
 }
 
 #[test]
+fn a_receipt_waits_for_a_habitual_reply_but_not_through_a_sleep_or_a_close() {
+    let (mut a, mut b) = pair(&[]);
+    let mut send_receipt = |habit: fn() -> Habit, then: fn(&mut Side)| {
+        a.tcp.flush();
+        a.tcp.links[0].as_mut().unwrap().habit = habit();
+        let receipt = Header { flags: Header::RECEIPT, ..header(0) };
+        assert!(a.tcp.send(0, &receipt, &Body::of(&[])));
+        let waited = a.tcp.unfinished();
+        then(&mut a);
+        run([&mut b], |[b]| !b.seen.frames.is_empty());
+        b.seen.frames.clear();
+        waited
+    };
+    assert!(!send_receipt(Habit::default, |_| {}));
+    assert!(send_receipt(Habit::established, |a| _ = a.tcp.drained()));
+    assert!(send_receipt(Habit::established, |a| while a.tcp.doze() == Some(Duration::ZERO) {
+        a.tcp.poll(&mut a.seen, true);
+    }));
+    assert!(send_receipt(Habit::established, |a| while a.tcp.unfinished() {
+        a.tcp.poll(&mut a.seen, false);
+    }));
+    assert!(send_receipt(Habit::established, |a| assert!(a.send(1, 0) && !a.tcp.unfinished())));
+}
+
+#[test]
 fn a_link_that_was_read_directly_for_long_is_watched_again_when_needed() {
     let (mut a, mut b) = pair(&[]);
     let echo = |from: &mut Side, to: &mut Side| {
@@ -272,7 +297,10 @@ fn a_link_that_was_read_directly_for_long_is_watched_again_when_needed() {
 fn a_stream_may_be_cut_at_any_byte() {
     let (a, mut b) = pair(&[]);
     let len = |id| id as usize * 3;
-    let frame = |id| [&framing::encode(&header(id), len(id))[..], &payload(id, len(id))].concat();
+    let frame = |id| match id % 3 {
+        0 => [&framing::encode_padded(&header(id), len(id))[..], &payload(id, len(id))].concat(),
+        _ => [&framing::encode(&header(id), len(id))[..], &payload(id, len(id))].concat(),
+    };
     let stream: Vec<u8> = (0..12).flat_map(frame).collect();
     for step in [1, 5, 27, 29, 61] {
         for piece in stream.chunks(step) {
