@@ -26,3 +26,14 @@ pub fn prefetch_to_write(line: *const u8) {
     }
     let _ = line;
 }
+
+/// The low bits of the processor's clock, which is quicker to read than the system's. Where that is
+/// not known to tick at about the processor's speed, this stands still.
+#[inline(always)]
+pub(crate) fn ticks() -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has it.
+    return unsafe { std::arch::x86_64::_rdtsc() } as u32;
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}

@@ -11,6 +11,7 @@ use super::{
     number::{Condition, Number},
     simd::{self, Simd},
 };
+use crate::copy::copy;
 
 /// Small enough to stay in the first-level cache between two passes.
 const PIECE: usize = 4096;
@@ -29,7 +30,7 @@ pub(super) unsafe fn run(simd: Simd, ty: Type, op: Op, arrays: Arrays) {
         // Only sums are common enough to have a second loop, for a separate output.
         for offset in (0..arrays.bytes).step_by(PIECE) {
             let piece = arrays.part(offset, PIECE.min(arrays.bytes - offset));
-            crate::copy::copy(piece.left, piece.out, piece.bytes);
+            copy(piece.left, piece.out, piece.bytes);
             select(simd, ty, op, Arrays { left: piece.out, ..piece });
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{Op, Type, arrays::Arrays, kernel, simd::Simd, supported};
+use crate::copy::copy;
 
 /// Applies `op` to `count` elements with plain loads and stores, after copying them to `old`.
 ///
@@ -26,7 +27,7 @@ pub(crate) unsafe fn apply(
     // SAFETY: the caller vouches for the target, and the slices' lengths are checked.
     unsafe {
         if let Some(old) = old {
-            old[..arrays.bytes].as_mut_ptr().copy_from_nonoverlapping(target, arrays.bytes);
+            copy(target, old[..arrays.bytes].as_mut_ptr(), arrays.bytes);
         }
         kernel::run(if count == 1 { Simd::BASELINE } else { Simd::widest() }, ty, op, arrays);
     }

@@ -10,10 +10,11 @@ use super::{
     ring::{Reader, Writer},
     sender::Sender,
     sync::Ordering,
+    tempo::Tempo,
 };
 use crate::{
     frame::Header,
-    hint::{prefetch, prefetch_to_write},
+    hint::{prefetch, prefetch_to_write, rarely, ticks},
     provider::contract::{LinkIndex, Ring, Sink, Slot},
 };
 
@@ -52,6 +53,7 @@ pub struct Link {
     pub wake_due: bool,
     /// The last look at the ring found a frame.
     pub behind: bool,
+    pub tempo: Tempo,
     /// The ring was full, and stayed so for a while.
     pub stuck: bool,
     pub read_at_last_body: u32,
@@ -95,6 +97,15 @@ impl Link {
         Sender { tx, writer, peer, bell: *bell, wake_due }
     }
 
+    /// A frame has just been sent.
+    #[inline(always)]
+    pub fn note_speech(&mut self) {
+        if self.tempo.heard {
+            rarely();
+            self.behind &= !self.tempo.take_turn(ticks);
+        }
+    }
+
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         self.reader.is_ready(&self.rx.ring)
@@ -104,7 +115,7 @@ impl Link {
     #[inline(always)]
     pub fn linger(&mut self, waits: bool) -> bool {
         self.behind = false;
-        waits && (0..LINGER).any(|_| self.is_ready())
+        waits && (0..LINGER).any(|_| self.tempo.allows_look(ticks) && self.is_ready())
     }
 
     /// The ring is full. Returns whether the reader has made room within a moment, which is far
@@ -134,6 +145,7 @@ impl Link {
             // A lone frame's successors are not written yet, but it is likely to be answered, and
             // the answer's cell can be on its way here meanwhile.
             prefetch_to_write(self.tx.ring.line(self.writer.position()));
+            self.tempo.heard = true;
         }
         let (writer, wake_due) = (&mut self.writer, &mut self.wake_due);
         let mut back = Sender { tx: &self.tx, writer, peer, bell: self.bell, wake_due };
@@ -177,6 +189,7 @@ impl Link {
         // The cell after a lone frame is still the writer's, and fetching it would delay the answer.
         let (slot, lone) = (self.slot, !self.behind);
         for delivered in 0..BATCH {
+            let written = self.writer.position();
             let sated = self.offer::<LANE, _>(
                 #[inline(always)]
                 |header, body, back| {
@@ -184,6 +197,9 @@ impl Link {
                     Some(sink.sated())
                 },
             );
+            if self.writer.position() != written {
+                self.note_speech();
+            }
             if sated.is_none_or(|sated| (sated || lone) && lazily) {
                 return sated.is_some() || delivered > 0;
             }

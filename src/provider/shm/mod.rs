@@ -18,6 +18,7 @@ mod ring;
 mod sender;
 pub(super) mod setup;
 mod sync;
+mod tempo;
 mod writing;
 
 use std::{
@@ -81,6 +82,7 @@ impl Shm {
             rarely();
             return self.send_body(index, &{ header }, &Body::of(bytes));
         };
+        link.note_speech();
         if asleep {
             self.wake(index);
         }

@@ -4,7 +4,7 @@ use super::{Shm, sync::Ordering};
 use crate::{
     barrier::Scope,
     frame::Header,
-    hint::rarely,
+    hint::{rarely, ticks},
     provider::contract::{LinkIndex, Sink, Transport},
 };
 
@@ -22,7 +22,7 @@ impl Shm {
         while let Some(&index) = self.watched.get(next) {
             next += 1;
             let Some(link) = self.link(index) else { continue };
-            if !link.is_ready() {
+            if (lazily && !link.tempo.allows_look(ticks)) || !link.is_ready() {
                 link.behind = false;
                 continue;
             }
@@ -45,7 +45,7 @@ impl Shm {
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
         let link = self.link(index).filter(|link| link.watched)?;
-        if !link.is_ready() {
+        if !(link.tempo.allows_look(ticks) && link.is_ready()) {
             rarely();
             link.linger(lingers()).then_some(())?;
         }

@@ -180,6 +180,7 @@ impl Shm {
             refused: false,
             wake_due: false,
             behind: false,
+            tempo: Default::default(),
             read_at_last_body: 0,
             stuck: false,
             mailbox,

@@ -28,6 +28,8 @@ const MODEST: usize = 256;
 /// A reader's processor fetches lines past the end of a body. In a conversation it has time to take
 /// them from under the next body, which then costs another trip, unless that lies this far on.
 const GAP: usize = 512;
+/// In a stream, the lines of a short body take several bodies' time to come.
+const STREAM_AHEAD: usize = 1024;
 /// Lets the two sides of a link without a lane still copy at the same time.
 const AREA_PIECE: usize = AREA / 2 / 64 * 64;
 /// The reader looks at `writer_waits` without a fence, and so can miss it as it is being set.
@@ -99,10 +101,12 @@ impl Shm {
                 None => body.copy_to(&mut contents.inline),
             })
         };
-        if let Some(offset) = offset.filter(|_| body.len() <= OWNED_AHEAD) {
-            // The next body is likely as long. Owning its lines now saves it a trip to the reader.
+        link.note_speech();
+        if let Some(offset) = offset.filter(|_| link.copier.wants_lines(body.len())) {
+            // The next bodies are likely as long. Owning their lines saves them a trip to the reader.
             let len = body.len().next_multiple_of(64);
-            if let Some(next) = locate(&link.tx, &self.home, offset as usize + len + gap, len) {
+            let ahead = if converses { len + gap } else { len * (STREAM_AHEAD / len).clamp(1, 4) };
+            if let Some(next) = locate(&link.tx, &self.home, offset as usize + ahead, len) {
                 (0..len).step_by(64).for_each(|at| prefetch_to_write(next.wrapping_add(at)));
             }
         }
