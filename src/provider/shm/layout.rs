@@ -92,9 +92,7 @@ pub struct Pair {
     pub area: UnsafeCell<[u8; AREA]>,
 }
 
-/// They start in mid-page, as copies to and from most large buffers would otherwise be
-/// [awkward](crate::copy::is_awkward).
-#[repr(C, align(2048))]
+#[repr(C, align(4096))]
 pub struct Lanes(pub UnsafeCell<[u8; LANES * LANE]>);
 
 /// An endpoint's own segment, which all its peers on the host map.

@@ -1,0 +1,77 @@
+//! Zen 3 and its family, on which the string instruction is a poor way to copy.
+//!
+//! It is up to 30 times slower when the target lies just past the source within their pages, as a
+//! large block from `malloc` does past a ring. It also falls behind on lines that are not in the
+//! core's own cache. The C library's vector loop is no way out: in the first case it runs
+//! backwards, which defeats prefetching.
+
+use std::{
+    arch::x86_64::{__cpuid, __m256i, _mm256_loadu_si256, _mm256_store_si256},
+    ptr,
+    sync::{
+        LazyLock,
+        atomic::{Ordering, compiler_fence},
+    },
+};
+
+use super::copy_short;
+
+/// The C library copies more than this with the string instruction.
+const STRING: usize = 2048;
+
+static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: every x86-64 processor has these two leaves.
+    #[allow(unused_unsafe, reason = "newer compilers know that")]
+    let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
+    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    vendor.to_le_bytes() == *b"Auth" && family == 0x19 && is_x86_feature_detected!("avx")
+});
+
+#[inline]
+pub fn is_awkward(from: *const u8, to: *const u8) -> bool {
+    (1..256).contains(&(to.addr().wrapping_sub(from.addr()) % 4096)) && *IS_ZEN_3
+}
+
+#[inline]
+pub fn prefers_vectors(len: usize) -> bool {
+    len > STRING && *IS_ZEN_3
+}
+
+/// # Safety
+/// As for [`super::copy`], and the processor has AVX.
+#[target_feature(enable = "avx")]
+pub unsafe fn copy_as_vectors(from: *const u8, to: *mut u8, len: usize) {
+    const STEP: usize = 2 * size_of::<__m256i>();
+    let head = to.align_offset(size_of::<__m256i>()).min(len);
+    let tail = len - (len - head) % STEP;
+    // SAFETY: the head, the steps and the tail make up the `len` bytes, and the steps are aligned.
+    unsafe {
+        copy_short(from, to, head);
+        for at in (head..tail).step_by(STEP) {
+            let (from, to) = (from.add(at).cast::<__m256i>(), to.add(at).cast::<__m256i>());
+            let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
+            _mm256_store_si256(to, low);
+            _mm256_store_si256(to.add(1), high);
+            // Or the compiler would make a `memcpy` of the loop.
+            compiler_fence(Ordering::SeqCst);
+        }
+        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vectors_copy_every_length_whole_at_every_alignment() {
+        assert!(is_x86_feature_detected!("avx"), "this test needs AVX");
+        let source: Vec<u8> = (0..400).map(|at| (at % 251) as u8).collect();
+        for (len, skip) in (0..300).flat_map(|len| (1..34).map(move |skip| (len, skip))) {
+            let (from, mut target) = (&source[len % 7..][..len], [0xff; 400]);
+            // SAFETY: both hold `len` bytes, and the processor has AVX.
+            unsafe { copy_as_vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
+            assert_eq!(target[skip - 1..=skip + len], [&[0xff], from, &[0xff]].concat());
+        }
+    }
+}
