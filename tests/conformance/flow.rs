@@ -185,7 +185,9 @@ pub fn serve_ten_crowds<const CROWD: usize>(on: Fabric) {
     println!("{} bytes for each of {CROWD} live peers", heap[0] / CROWD);
     assert!(heap[0] < CROWD * BUDGET_PER_PEER, "{heap:?}");
     // Under 100 bytes for each of the peers that came and went in between.
-    assert!(heap[7..].iter().min().unwrap().saturating_sub(heap[2]) < 5 * CROWD * 100, "{heap:?}");
+    // Each crowd also has one libfabric address, and the last 64 of those stay connected.
+    let allowed = 5 * (CROWD * 100 + if on.is_ofi() { 8 << 10 } else { 0 });
+    assert!(heap[7..].iter().min().unwrap().saturating_sub(heap[2]) < allowed, "{heap:?}");
 }
 
 /// Waits for a message from a new client, and inserts it.

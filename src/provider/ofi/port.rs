@@ -72,6 +72,8 @@ pub struct Port {
     regions: Vec<*mut Fid>,
     mr_mode: c_int,
     inject: usize,
+    /// Whether each send has to complete before the next to the same peer starts.
+    pub in_lockstep: bool,
     pub name: Name,
     pub name_format: u32,
     /// The longest packet, and the most receives.
@@ -91,6 +93,9 @@ impl Port {
             (info.addr_format, *info.tx, *info.rx, *info.ep, *info.domain)
         };
         let best = if tx.inject_size >= USEFUL_INJECT { tx.inject_size } else { usize::MAX };
+        // It reads a header only once all of that is there. With a backlog, the kernel can close
+        // its window in mid-header, and then both wait for ever. Its sends complete once read.
+        let in_lockstep = offer.provider() == "sockets";
         let mut this = Self {
             endpoint: null_mut(),
             queue: null_mut(),
@@ -99,7 +104,8 @@ impl Port {
             fabric: null_mut(),
             regions: Vec::new(),
             mr_mode: domain.mr_mode,
-            inject: tx.inject_size,
+            inject: if in_lockstep { 0 } else { tx.inject_size },
+            in_lockstep,
             name: [0; _],
             name_format,
             packet: best.min(LONGEST_PACKET).min(ep.max_msg_size),

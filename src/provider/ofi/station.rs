@@ -2,6 +2,8 @@
 
 use std::io;
 
+use hashbrown::HashSet;
+
 use super::{
     inbox::Inboxes,
     packets::{Errand, Packet, Packets},
@@ -21,6 +23,8 @@ pub struct Station {
     pub roster: Roster,
     /// Receives that are yet to be posted.
     lacking: usize,
+    /// In lockstep, the peers that a send is under way to.
+    engaged: HashSet<u64>,
 }
 
 impl Station {
@@ -30,6 +34,7 @@ impl Station {
             inboxes: Inboxes::default(),
             roster: Roster::default(),
             lacking: RECEIVES.min(port.receives),
+            engaged: HashSet::new(),
             port,
         };
         this.restock().map(|()| this)
@@ -69,11 +74,15 @@ impl Station {
     /// Sends a packet of the link with `key`. It comes back if the provider has no room now.
     #[inline]
     pub fn send(&mut self, packet: Packet, key: u64, to: u64) -> io::Result<Option<Packet>> {
+        if self.engaged.contains(&to) {
+            return Ok(Some(packet));
+        }
         let (packet, sent) = match self.port.inject(packet.bytes(), to) {
             Some(sent) => (packet, sent),
             None => match self.port.post(packet, Errand::Send { key, to }) {
                 Ok(()) => {
                     self.roster.hold(to);
+                    self.engaged.extend(self.port.in_lockstep.then_some(to));
                     return Ok(None);
                 }
                 Err((packet, outcome)) => (packet, outcome.map(|()| false)),
@@ -112,6 +121,7 @@ impl Station {
                 (Errand::Send { key, to }, failure) => {
                     failure.into_iter().for_each(|why| self.inboxes.fail(key, why));
                     self.roster.release(to);
+                    self.engaged.remove(&to);
                     Some(packet)
                 }
             };
