@@ -1,7 +1,11 @@
 """Installs the command as a user does, for every test to share."""
 
+import os
 import signal
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -26,6 +30,28 @@ def tagwire(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactor
         run(install, deadline=1200).succeeded()
         path = root / "bin/tagwire"
     return Tagwire(path.resolve(), tmp_path_factory.mktemp("cache"))
+
+
+Preparations = dict[ModuleType, Future[object]]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def preparations(request: pytest.FixtureRequest) -> Iterator[Preparations]:
+    """Runs each module's `prepare(tagwire)` while the tests of earlier ones leave a core idle."""
+    modules = dict.fromkeys(getattr(item, "module", None) for item in request.session.items)
+    builder = ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,))
+    yield {
+        module: builder.submit(module.prepare, request.getfixturevalue("tagwire"))
+        for module in modules
+        if module and hasattr(module, "prepare")
+    }
+    builder.shutdown(cancel_futures=True)
+
+
+@pytest.fixture(scope="module")
+def prepared(request: pytest.FixtureRequest, preparations: Preparations) -> object:
+    """What the module's `prepare` returned."""
+    return preparations[request.module].result()
 
 
 @pytest.fixture(scope="session")

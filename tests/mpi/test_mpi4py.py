@@ -30,6 +30,10 @@ class Report:
     skipped: set[str]
 
 
+def prepare(_: Tagwire) -> None:
+    suites.mpi4py()
+
+
 def run_part(part: str, tagwire: Tagwire | None, provider: str = "", ob1: bool = False) -> Report:
     """Runs it over tagwire, or else over stock Open MPI."""
     suite, (selection, count) = suites.mpi4py(), PARTS[part]

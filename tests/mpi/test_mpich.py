@@ -10,14 +10,19 @@ from test_libfabric import mpich_on_path, mpirun
 from test_rsmpi import RANKS, run_examples
 
 
-def test_all_examples(tagwire: Tagwire, subtests: pytest.Subtests) -> None:
+def prepare(_: Tagwire) -> dict[str, Path]:
     mpich = suites.mpich()
-    on_path = mpich_on_path(mpich)
     linking = f"--cap-lints allow -C link-arg=-Wl,-rpath,{mpich}/lib"
-    mpi = {**on_path, "MPICC": f"{mpich}/bin/mpicc", "RUSTFLAGS": linking}
-    examples = suites.rsmpi_examples("-mpich", mpi)
+    mpi = {**mpich_on_path(mpich), "MPICC": f"{mpich}/bin/mpicc", "RUSTFLAGS": linking}
+    return suites.rsmpi_examples("-mpich", mpi)
+
+
+def test_all_examples(
+    tagwire: Tagwire, prepared: dict[str, Path], subtests: pytest.Subtests
+) -> None:
+    on_path = mpich_on_path(suites.mpich())
 
     def launch(provider: str, program: Path) -> Outcome:
         return mpirun(tagwire, on_path, provider, [program], RANKS)
 
-    run_examples(launch, examples, PROVIDERS, subtests, strict=False)
+    run_examples(launch, prepared, PROVIDERS, subtests, strict=False)

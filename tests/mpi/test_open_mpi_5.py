@@ -18,14 +18,32 @@ SOURCES = ROOT / "tests/mpi"
 ON_EVERY_PATH = ["matching", "send_modes", "windows"]
 
 
-@pytest.fixture(scope="module")
-def on_path() -> Variables:
+def open_mpi_5_on_path() -> Variables:
     prefix = suites.open_mpi_5()
     # The libraries' path also moves programs that were linked with 4.1 over to 5.0.
     path = f"{prefix}/bin:{os.environ['PATH']}"
     libraries = f"{prefix}/lib"
     # This release does not start without epoll.
     return {"PATH": path, "LD_LIBRARY_PATH": libraries, "OMPI_CC": "cc", "EVENT_NOEPOLL": REMOVED}
+
+
+def prepare(tagwire: Tagwire) -> Tagwire:
+    suites.rsmpi_examples()
+    five = Tagwire(tagwire.path, tagwire.cache.with_name("five"), open_mpi_5_on_path())
+    quick = {
+        "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+        "CARGO_PROFILE_RELEASE_LTO": "off",
+        "LD_LIBRARY_PATH": "",
+        # The configured source and the compiled dependencies serve later runs too.
+        "XDG_CACHE_HOME": str(suites.CACHE / "builds"),
+    }
+    finish(five.start(["build", "--source", suites.open_mpi_5_source()], quick), 1200).succeeded()
+    return five
+
+
+@pytest.fixture(scope="module")
+def on_path() -> Variables:
+    return open_mpi_5_on_path()
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +55,9 @@ def unbuilt(
 
 
 @pytest.fixture(scope="module")
-def five(tagwire: Tagwire, on_path: Variables, tmp_path_factory: pytest.TempPathFactory) -> Tagwire:
+def five(prepared: Tagwire) -> Tagwire:
     """The command after `tagwire build --source`."""
-    five = Tagwire(tagwire.path, tmp_path_factory.mktemp("five"), on_path)
-    quick = {
-        "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
-        "CARGO_PROFILE_RELEASE_LTO": "off",
-        "LD_LIBRARY_PATH": "",
-        # The configured source and the compiled dependencies serve later runs too.
-        "XDG_CACHE_HOME": str(suites.CACHE / "builds"),
-    }
-    finish(five.start(["build", "--source", suites.open_mpi_5_source()], quick), 1200).succeeded()
-    return five
+    return prepared
 
 
 @pytest.fixture(scope="module")

@@ -14,12 +14,12 @@ from test_doctor import first_failure, statuses
 
 Outcomes = dict[str, Outcome]
 
-# Each fabric of the conformance suite, and which of its tests to run.
+# Each fabric of the conformance suite, and which of its tests to run; the slowest first.
 FABRICS = {
+    "verbs_ud": "",
     "verbs": "",
     # It differs from verbs only in how links start and end.
     "rdmacm": "(?:addresses|admission|closing|death|messages|processes|rdma|strangers)::",
-    "verbs_ud": "",
     "verbs_rails": "(?:rma|closing|messages)::",
 }
 # Emulation is too slow for these: two open many endpoints, and one bounds a round trip's CPU time.
@@ -56,8 +56,8 @@ fi
 """
 
 
-def conformance_suite() -> Path:
-    """The suite, with only the crates optimised that emulation would slow the most."""
+def prepare(_: Tagwire) -> Path:
+    """The conformance suite, with only the crates optimised that emulation would slow the most."""
     levels = [f"profile.test.package.{it}" for it in ("tagwire.opt-level=1", "sha2.opt-level=3")]
     build = ["cargo", "test", "--locked", "--package", "tagwire", "--test", "conformance"]
     build += ["--manifest-path", str(ROOT / "Cargo.toml"), "--no-run", "--message-format=json"]
@@ -68,9 +68,9 @@ def conformance_suite() -> Path:
 
 
 @pytest.fixture(scope="module")
-def conformance(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
+def conformance(prepared: Path, tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
     folder = tmp_path_factory.mktemp("conformance")
-    run(["strip", "--strip-debug", "-o", folder / "suite", conformance_suite()]).succeeded()
+    run(["strip", "--strip-debug", "-o", folder / "suite", prepared]).succeeded()
     listed = run([folder / "suite", "--list", "--ignored"]).succeeded().stdout
 
     def job(fabric: str) -> str:
