@@ -13,7 +13,7 @@ use crate::{
 
 pub(super) const PREFIX: usize = size_of::<Header>() + size_of::<u32>();
 /// A prefix with this length is no frame, and has no body.
-const BLANK: usize = u32::MAX as usize;
+pub(super) const BLANK: usize = u32::MAX as usize;
 
 #[inline]
 pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {

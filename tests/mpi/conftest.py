@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("launch")
 
-from launch import ROOT, Tagwire, compile_c, run  # noqa: E402
+from launch import ROOT, Tagwire, compile_c, end_awaited_jobs, run  # noqa: E402
 
 # A shell's background jobs ignore SIGINT, and would hand that on to the jobs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -45,7 +45,8 @@ def preparations(request: pytest.FixtureRequest) -> Iterator[Preparations]:
         for module in modules
         if module and hasattr(module, "prepare")
     }
-    builder.shutdown(cancel_futures=True)
+    builder.shutdown(wait=False, cancel_futures=True)
+    end_awaited_jobs()
 
 
 @pytest.fixture(scope="module")

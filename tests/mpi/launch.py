@@ -20,6 +20,11 @@ Words = Sequence[str | Path | int]
 Variables = Mapping[str, str]
 UNSET: Variables = {}
 
+# A copy, as pytest changes the real one while another thread starts builds.
+INHERITED = dict(os.environ)
+# The jobs that some thread is waiting for.
+AWAITED: set[subprocess.Popen[str]] = set()
+
 ANY_USER = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 # With epoll, Debian's PMIx 4.2 now and then leaves a spawned child waiting in MPI_Init for ever,
 # whatever the transport.
@@ -86,7 +91,7 @@ def cannot(reason: str) -> None:
 def environment(variables: Variables) -> dict[str, str]:
     """The caller's environment, less whatever would steer tagwire or Open MPI."""
     steers = ("TAGWIRE_", "OMPI_MCA_", "PRTE_MCA_", "FI_", "MPIR_CVAR_", "NCCL_", "SLURM_", "PBS_")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(steers)}
+    inherited = {name: value for name, value in INHERITED.items() if not name.startswith(steers)}
     merged = inherited | ANY_USER | RELIABLE_SPAWN | dict(variables)
     return {name: value for name, value in merged.items() if value != REMOVED}
 
@@ -105,6 +110,7 @@ def start(command: Words, variables: Variables = UNSET) -> subprocess.Popen[str]
 
 def finish(job: subprocess.Popen[str], deadline: float = 120) -> Outcome:
     """Waits for a job. Past the deadline it is ended, with the status that `timeout` gives."""
+    AWAITED.add(job)
     try:
         stdout, stderr = job.communicate(timeout=deadline)
     except subprocess.TimeoutExpired:
@@ -112,7 +118,15 @@ def finish(job: subprocess.Popen[str], deadline: float = 120) -> Outcome:
     except BaseException:
         stop(job)
         raise
+    finally:
+        AWAITED.remove(job)
     return Outcome(job.returncode, stdout, stderr)
+
+
+def end_awaited_jobs() -> None:
+    for job in AWAITED.copy():
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGTERM)
 
 
 def stop(job: subprocess.Popen[str]) -> tuple[str, str]:

@@ -13,6 +13,7 @@ mod lease;
 mod library;
 mod link;
 mod links;
+mod lockstep;
 mod outgoing;
 mod packets;
 mod port;

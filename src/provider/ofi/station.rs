@@ -2,10 +2,9 @@
 
 use std::io;
 
-use hashbrown::HashSet;
-
 use super::{
     inbox::Inboxes,
+    lockstep::Lockstep,
     packets::{Errand, Packet, Packets},
     port::Port,
     roster::Roster,
@@ -23,8 +22,7 @@ pub struct Station {
     pub roster: Roster,
     /// Receives that are yet to be posted.
     lacking: usize,
-    /// In lockstep, the peers that a send is under way to.
-    engaged: HashSet<u64>,
+    lockstep: Lockstep,
 }
 
 impl Station {
@@ -34,7 +32,7 @@ impl Station {
             inboxes: Inboxes::default(),
             roster: Roster::default(),
             lacking: RECEIVES.min(port.receives),
-            engaged: HashSet::new(),
+            lockstep: Lockstep::default(),
             port,
         };
         this.restock().map(|()| this)
@@ -74,7 +72,7 @@ impl Station {
     /// Sends a packet of the link with `key`. It comes back if the provider has no room now.
     #[inline]
     pub fn send(&mut self, packet: Packet, key: u64, to: u64) -> io::Result<Option<Packet>> {
-        if self.engaged.contains(&to) {
+        if !self.lockstep.allows(key, to) {
             return Ok(Some(packet));
         }
         let (packet, sent) = match self.port.inject(packet.bytes(), to) {
@@ -82,7 +80,9 @@ impl Station {
             None => match self.port.post(packet, Errand::Send { key, to }) {
                 Ok(()) => {
                     self.roster.hold(to);
-                    self.engaged.extend(self.port.in_lockstep.then_some(to));
+                    if self.port.in_lockstep {
+                        self.lockstep.begin(to);
+                    }
                     return Ok(None);
                 }
                 Err((packet, outcome)) => (packet, outcome.map(|()| false)),
@@ -121,7 +121,7 @@ impl Station {
                 (Errand::Send { key, to }, failure) => {
                     failure.into_iter().for_each(|why| self.inboxes.fail(key, why));
                     self.roster.release(to);
-                    self.engaged.remove(&to);
+                    self.lockstep.end(to);
                     Some(packet)
                 }
             };

@@ -19,7 +19,7 @@ use crate::{
     mac::{self, Mac},
 };
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 /// Starts each side's first message in every version; the last byte is the version.
 const PREAMBLE: [u8; 8] = [b't', b'a', b'g', b'w', b'i', b'r', b'e', VERSION];
 

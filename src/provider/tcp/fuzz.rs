@@ -42,6 +42,11 @@ enum Step {
 /// The whole frames at the start of `stream`.
 fn frames_of(mut stream: &[u8]) -> Vec<(Header, &[u8])> {
     let next = || {
+        while let Some((prefix, rest)) = stream.split_first_chunk()
+            && framing::decode(prefix).1 == framing::BLANK
+        {
+            stream = rest;
+        }
         let (prefix, rest) = stream.split_first_chunk()?;
         let (header, len) = framing::decode(prefix);
         let body;
