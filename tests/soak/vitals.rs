@@ -33,7 +33,8 @@ impl Vitals {
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
         let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches(" rw-s ").count();
         let own = self.0.capacity() * size_of::<[usize; 3]>();
-        self.0.push([(heap - own) >> 10, descriptors, mappings]);
+        // Under a sanitizer, the heap reads as empty.
+        self.0.push([heap.saturating_sub(own) >> 10, descriptors, mappings]);
     }
 
     /// Checks the last quarter of the run against the second, and returns each quarter's median.
