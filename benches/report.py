@@ -34,7 +34,7 @@ import stacks
 from compare import PROGRAM, SUITES, K, M, format_table
 
 # Seconds. Repeats are cut short to end within a table's allowance, and none starts after a plot's.
-ALLOWANCES = {"shm": 175, "tcp": 155, "crowded": 50, "fresh": 30, "plot": 26}
+ALLOWANCES = {"shm": 175, "tcp": 155, "crowded": 60, "fresh": 30, "plot": 26}
 LAUNCH_LIMIT = 15
 
 LATENCY_SIZES = [8, 64, 512, 4 * K, 32 * K, 256 * K]

@@ -1,5 +1,6 @@
 """The stacks that are compared, and how each is installed and started."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -137,7 +138,13 @@ def require_tagwire() -> None:
     require("tagwire", "run `cargo install --locked --path cli`")
 
 
+@functools.cache
 def build_floors() -> Path:
     CACHE.mkdir(parents=True, exist_ok=True)
     subprocess.run(["cc", "-O2", HERE / "floors.c", "-o", CACHE / "floors"], check=True)
     return CACHE / "floors"
+
+
+def line_time() -> float:
+    """Microseconds for a cache line from one core to the other."""
+    return float(subprocess.check_output([build_floors(), "--line"], timeout=60).split()[1])

@@ -131,7 +131,7 @@ impl Rank {
         while self.roster.has(self.me) {
             self.review();
             let own = self.operations.values().map(|it| it.bytes.capacity()).sum::<usize>();
-            vitals.sample(heap_in_use() - own);
+            vitals.sample(heap_in_use().saturating_sub(own));
             let end = self.clock.now() + Duration::from_millis(250);
             while self.clock.now() < end {
                 (0..self.rng.u8(..30)).for_each(|_| self.act());
