@@ -122,6 +122,9 @@ def worker(
     dist.destroy_process_group()
     if rank == 0:
         results.put(costs)
+    if backend == "gloo":
+        # Its threads can abort the process while the interpreter shuts down.
+        os._exit(0)
 
 
 def main() -> None:

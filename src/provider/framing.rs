@@ -23,12 +23,10 @@ pub(super) fn encode(header: &Header, len: usize) -> [u8; PREFIX] {
     prefix
 }
 
-/// The same behind ten blanks, which move the body along the stream.
+/// Blanks of at least `len` bytes, up to half a page, to move the next frame along the stream.
 #[inline]
-pub(super) fn encode_padded(header: &Header, len: usize) -> [u8; 11 * PREFIX] {
-    let mut padded = [0xff; _];
-    padded[10 * PREFIX..].copy_from_slice(&encode(header, len));
-    padded
+pub(super) fn padding(len: usize) -> &'static [u8] {
+    &[0xff; 2048usize.next_multiple_of(PREFIX)][..len.next_multiple_of(PREFIX)]
 }
 
 #[inline]

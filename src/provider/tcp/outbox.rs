@@ -69,23 +69,27 @@ impl Outbox {
         body: &[u8],
         pool: &mut Pool,
     ) -> io::Result<bool> {
-        // While the peer keeps up, the kernel copies each write to the start of a page.
+        // While the peer keeps up, the kernel copies each write to the start of a page. The farther
+        // the better, but each byte of padding is sent.
         let pads = is_awkward(body.as_ptr(), ptr::without_provenance(self.len() + PREFIX));
-        let padded = framing::encode_padded(header, body.len());
-        let prefix = if pads { &padded } else { &padded[padded.len() - PREFIX..] };
-        let parts = [&self.bytes[self.sent..], prefix, body].map(io::IoSlice::new);
+        let padding = framing::padding(if pads { (body.len() / 256).clamp(256, 2048) } else { 0 });
+        let frame = [padding, &framing::encode(header, body.len()), body];
+        let parts = [&self.bytes[self.sent..], frame[0], frame[1], frame[2]].map(io::IoSlice::new);
         let control = &mut SendAncillaryBuffer::default();
         let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));
-        let taken = self.account(outcome, self.len() + prefix.len() + body.len(), pool)?;
+        let taken =
+            self.account(outcome, self.len() + padding.len() + PREFIX + body.len(), pool)?;
         if self.blocked {
             self.growth = self.growth.saturating_sub(1);
         } else if body.len() >= self.piece() && self.piece() < MAX_BODY {
             self.growth += 1;
         }
         if taken > 0 && self.blocked {
-            let bytes = self.borrow(pool);
-            bytes.extend_from_slice(&prefix[taken.min(prefix.len())..]);
-            append(&body[taken.saturating_sub(prefix.len())..], bytes);
+            let (bytes, mut gone) = (self.borrow(pool), taken);
+            for part in frame {
+                append(&part[gone.min(part.len())..], bytes);
+                gone = gone.saturating_sub(part.len());
+            }
         }
         Ok(taken > 0)
     }

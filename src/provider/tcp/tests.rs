@@ -297,9 +297,9 @@ fn a_link_that_was_read_directly_for_long_is_watched_again_when_needed() {
 fn a_stream_may_be_cut_at_any_byte() {
     let (a, mut b) = pair(&[]);
     let len = |id| id as usize * 3;
-    let frame = |id| match id % 3 {
-        0 => [&framing::encode_padded(&header(id), len(id))[..], &payload(id, len(id))].concat(),
-        _ => [&framing::encode(&header(id), len(id))[..], &payload(id, len(id))].concat(),
+    let frame = |id| {
+        let padding = framing::padding(id as usize % 3 * 20);
+        [padding, &framing::encode(&header(id), len(id)), &payload(id, len(id))].concat()
     };
     let stream: Vec<u8> = (0..12).flat_map(frame).collect();
     for step in [1, 5, 27, 29, 61] {
