@@ -10,7 +10,7 @@ use crate::futures::park;
 use crate::job::{job, pattern};
 
 /// Past every eager limit, yet quick under valgrind.
-const LEN: usize = 600_000;
+const LEN: usize = 1_100_000;
 
 #[test]
 fn forgotten_requests_end_before_their_buffers_are_freed() {
