@@ -3,7 +3,7 @@
 /* A short buffer gets the prefix and an error, posted early or late. (ob1 fails this by itself.) */
 #include "check.h"
 
-enum { LONGEST = 1 << 20 };
+enum { LONGEST = 5 << 18 }; /* past every eager limit */
 static const int SIZES[] = {4, LONGEST, 100, 70000, 8, 9000};
 static unsigned char out[LONGEST], in[LONGEST];
 
