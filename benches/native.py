@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 from compare import SAME_PLACEMENT
-from stacks import COMMON, build_floors, install
+from stacks import COMMON, install, line_time
 
 Figures = dict[str, float]
 
@@ -33,11 +33,6 @@ CORES = (0, 1)
 
 def output(*command: str | Path) -> str:
     return subprocess.check_output(command, env=ENVIRONMENT, text=True, timeout=60)
-
-
-def line_time(floors: Path) -> float:
-    """In nanoseconds."""
-    return float(output(floors, "--line").split()[1]) * 1e3
 
 
 def tagwire(path: str, *tests: str) -> Figures:
@@ -67,15 +62,15 @@ def ucx(perftest: Path, test: str, count: int) -> dict[str, float]:
     return dict(zip(names, map(float, values), strict=True))
 
 
-def repeat(path: str, floors: Path, perftest: Path) -> Figures | None:
-    lines = [line_time(floors)]
+def repeat(path: str, perftest: Path) -> Figures | None:
+    lines = [line_time()]
     figures = tagwire(path, "latency", "rate")
-    lines.append(line_time(floors))
+    lines.append(line_time())
     figures["ucx latency"] = ucx(perftest, "tag_lat", 200_000)["overall_lat"] * 1e3
     figures["ucx rate"] = ucx(perftest, "tag_bw", 2_000_000)["overall_mr"] / 1e6
-    lines.append(line_time(floors))
+    lines.append(line_time())
     steady = max(lines) < SAME_PLACEMENT * min(lines)
-    return figures | {"line": statistics.median(lines)} if steady else None
+    return figures | {"line": statistics.median(lines) * 1e3} if steady else None
 
 
 def report(f: Figures) -> None:
@@ -106,12 +101,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--tagwire", default="tagwire", metavar="PATH")
     options = parser.parse_args()
-    perftest, floors = install("ompi5") / "bin/ucx_perftest", build_floors()
+    perftest = install("ompi5") / "bin/ucx_perftest"
     enter_own_network()
 
     kept: list[Figures] = []
     for _ in range(4 * options.repeats):
-        if figures := repeat(options.tagwire, floors, perftest):
+        if figures := repeat(options.tagwire, perftest):
             near = 1 / SAME_PLACEMENT
             kept = [f for f in kept if near < f["line"] / figures["line"] < SAME_PLACEMENT]
             kept.append(figures)
