@@ -129,8 +129,8 @@ impl Builder {
         let (prompt, prompted) = wake_up_pair().map_err(failed)?;
         let endpoint = self.assemble(opened, &request.settings, Some(prompt));
         let thread =
-            attendant::spawn(endpoint.0.core.clone(), prompted, alarms.clone()).map_err(failed)?;
-        *endpoint.0.thread.lock() = Some((Some(thread), alarms));
+            attendant::spawn(endpoint.core.clone(), prompted, alarms.clone()).map_err(failed)?;
+        *endpoint.inner.thread.lock() = Some((Some(thread), alarms));
         endpoint.engine(Engine::stir);
         Ok(endpoint)
     }
@@ -168,20 +168,22 @@ impl Builder {
             overdue: false.into(),
             handed_over: false.into(),
             stopping: false.into(),
+            crowded: self.crowded.into(),
             prompt,
             sentry: sentry.unwrap_or_default().into(),
         };
-        Endpoint(Arc::new(Inner {
-            core: Arc::new(core),
+        let core = Arc::new(core);
+        let inner = Arc::new(Inner {
+            core: core.clone(),
             address,
             name,
             prints_stats: settings.stats,
-            crowded: self.crowded.into(),
             signals: 0.into(),
             signalled: false.into(),
             descriptor: Default::default(),
             thread: None.into(),
             process,
-        }))
+        });
+        Endpoint { inner, core }
     }
 }

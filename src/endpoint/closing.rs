@@ -66,12 +66,12 @@ impl Endpoint {
     /// with a full link is waited for, until it goes on or dies, or until any thread
     /// [aborts](Self::abort) it.
     pub fn close(&self) {
-        self.0.close();
+        self.inner.close();
     }
 
     /// Whether [`Self::close`] has been called.
     pub fn is_closed(&self) -> bool {
-        self.0.core.stopping.load(Ordering::Relaxed)
+        self.core.stopping.load(Ordering::Relaxed)
     }
 }
 

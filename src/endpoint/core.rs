@@ -52,6 +52,7 @@ pub struct Core {
     /// The application has gone to sleep, so the thread need not wait to see that it is away.
     pub handed_over: AtomicBool,
     pub stopping: AtomicBool,
+    pub crowded: AtomicBool,
     /// Wakes the progress thread, if there is one.
     pub prompt: Option<UnixStream>,
     pub sentry: Mutex<Sentry>,

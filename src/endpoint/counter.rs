@@ -44,7 +44,7 @@ impl Endpoint {
 
 impl Counter {
     fn values(&self) -> (u64, u64) {
-        let core = &self.endpoint.0.core;
+        let core = &self.endpoint.core;
         self.endpoint.engine(|engine| {
             core.progress(engine);
             let count = &mut engine.reports().counters[self.index];
@@ -116,7 +116,7 @@ impl Counter {
 
 impl Drop for Counter {
     fn drop(&mut self) {
-        if !self.endpoint.0.is_inherited() {
+        if !self.endpoint.inner.is_inherited() {
             self.endpoint.engine(|engine| {
                 engine.reports().counters.remove(self.index);
                 engine.counters_changed();

@@ -78,7 +78,7 @@ impl Endpoint {
         buffer: Buffer,
         data: Option<u64>,
     ) -> bool {
-        let sent = self.0.core.shortcut(
+        let sent = self.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |engine| unsafe { engine.send_quickly(peer, group, tag, &buffer, data) },
@@ -161,7 +161,7 @@ impl Endpoint {
         let options = self.adapt_to_crowding(options);
         // The two outcomes travel apart, as their union would be assembled in memory byte by byte.
         let (mut entry, mut id) = (MaybeUninit::uninit(), RecvId::default());
-        let posted = self.0.core.shortcut(
+        let posted = self.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |engine| unsafe {
@@ -186,7 +186,7 @@ impl Endpoint {
         buffer: Buffer,
         options: Options,
     ) -> Option<Completion> {
-        self.0.core.shortcut(
+        self.core.shortcut(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |engine| unsafe {
@@ -198,7 +198,7 @@ impl Endpoint {
     /// A waiting receive must not keep a core that its sender needs.
     #[inline(always)]
     fn adapt_to_crowding(&self, mut options: Options) -> Options {
-        if options.flags.contains(Flags::AWAITED) && self.0.crowded.load(Ordering::Relaxed) {
+        if options.flags.contains(Flags::AWAITED) && self.core.crowded.load(Ordering::Relaxed) {
             options.flags -= Flags::AWAITED;
         }
         options
@@ -264,11 +264,11 @@ impl Endpoint {
     /// As for [`Self::peek`].
     pub fn claim(&self, filter: Filter) -> Result<Option<Claim>> {
         let claimed = self.engine(|engine| engine.claim(filter))?;
-        Ok(claimed.map(|(index, probed)| Claim { index, probed, of: Arc::downgrade(&self.0) }))
+        Ok(claimed.map(|(index, probed)| Claim { index, probed, of: Arc::downgrade(&self.inner) }))
     }
 
     fn redeem(&self, claim: Claim) -> Result<usize> {
-        if claim.of.as_ptr() != Arc::as_ptr(&self.0) {
+        if claim.of.as_ptr() != Arc::as_ptr(&self.inner) {
             return Err(Error::invalid("the message was claimed on another endpoint"));
         }
         Ok(claim.index)

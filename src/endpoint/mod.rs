@@ -55,7 +55,11 @@ use crate::{
 /// # Ok::<(), tagwire::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Endpoint(Arc<Inner>);
+pub struct Endpoint {
+    inner: Arc<Inner>,
+    /// The inner one's, a load nearer.
+    core: Arc<Core>,
+}
 
 /// The progress thread, until somebody joins it, and what it sleeps on.
 type Attendance = (Option<JoinHandle<()>>, Arc<Alarms>);
@@ -65,7 +69,6 @@ struct Inner {
     address: Address,
     name: String,
     prints_stats: bool,
-    crowded: AtomicBool,
     /// Counts calls to `signal`, and says whether `wait` has yet to see the latest.
     signals: AtomicU32,
     signalled: AtomicBool,
@@ -84,7 +87,7 @@ impl Endpoint {
 
     #[inline(always)]
     fn engine<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> R {
-        self.0.core.call(
+        self.core.call(
             #[inline(always)]
             |locked| call(&mut locked.engine),
         )
@@ -122,6 +125,6 @@ impl Endpoint {
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Endpoint").field(&self.0.name).field(&self.0.address).finish()
+        f.debug_tuple("Endpoint").field(&self.inner.name).field(&self.inner.address).finish()
     }
 }

@@ -57,7 +57,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if !self.endpoint.0.is_inherited() {
+        if !self.endpoint.inner.is_inherited() {
             self.endpoint.engine(|engine| engine.close_region(self.key));
         }
     }

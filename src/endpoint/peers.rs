@@ -22,7 +22,7 @@ impl Endpoint {
 
     /// What others insert to reach this endpoint. Whoever holds it is admitted.
     pub fn address(&self) -> &Address {
-        &self.0.address
+        &self.inner.address
     }
 
     /// Puts an address at the lowest free index, or returns the index that it has. No link is made

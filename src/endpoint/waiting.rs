@@ -58,14 +58,14 @@ impl Endpoint {
     /// Drives progress once, leaving the queue unread. Returns whether anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.engine(|engine| self.0.core.progress(engine))
+        self.engine(|engine| self.core.progress(engine))
     }
 
     /// A number that changes whenever progress gets anything done, with or without an entry. A
     /// runtime that waits in a loop of its own can tell from it when to give the core away.
     #[inline]
     pub fn activity(&self) -> u32 {
-        self.0.core.activity.load(Ordering::Relaxed)
+        self.core.activity.load(Ordering::Relaxed)
     }
 
     /// Drives progress once and gives each entry in the queue to `each`, which may call the
@@ -84,7 +84,7 @@ impl Endpoint {
         settle: impl FnMut(&Completion) -> bool,
         mut each: impl FnMut(Completion),
     ) -> usize {
-        let core = &*self.0.core;
+        let core = &*self.core;
         // One entry at a time keeps their order when `each` polls too. Returning it through the
         // lock would copy it several times over.
         let (mut entry, mut taken, mut settled) = (MaybeUninit::uninit(), 0, 0);
@@ -114,7 +114,7 @@ impl Endpoint {
     /// Polls until there is an entry, the timeout passes or [`Self::signal`] is called. Returns how
     /// many entries `each` was given.
     pub fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(Completion)) -> usize {
-        let inner = &*self.0;
+        let inner = &*self.inner;
         let (signals, mut taken) = (inner.signals.load(Ordering::Acquire), 0);
         self.wait_until(timeout, || {
             taken = self.poll(&mut each);
@@ -139,7 +139,8 @@ impl Endpoint {
                 return true;
             }
             wait.spins += 1;
-            if (wait.spins >= SPINS || self.0.crowded.load(Ordering::Relaxed)) && !wait.pause(self)
+            if (wait.spins >= SPINS || self.core.crowded.load(Ordering::Relaxed))
+                && !wait.pause(self)
             {
                 return false;
             }
@@ -149,20 +150,20 @@ impl Endpoint {
     /// Says whether the host has more busy processes than cores. If so, a wait gives its core away
     /// as soon as a poll finds nothing.
     pub fn set_crowded(&self, crowded: bool) {
-        self.0.crowded.store(crowded, Ordering::Relaxed);
+        self.core.crowded.store(crowded, Ordering::Relaxed);
     }
 
     /// Ends every [`Self::wait`] in progress, or else the next, and wakes all other sleepers.
     pub fn signal(&self) {
-        self.0.signalled.store(true, Ordering::Release);
-        self.0.signals.fetch_add(1, Ordering::Release);
-        Core::wake(self.0.core.locked.lock(), |_| true);
+        self.inner.signalled.store(true, Ordering::Release);
+        self.inner.signals.fetch_add(1, Ordering::Release);
+        Core::wake(self.core.locked.lock(), |_| true);
     }
 
     /// Returns whether the endpoint was open, its queue empty, and no counter had changed unseen.
     fn enlist(&self, waker: &Waker, curious: bool) -> bool {
         let mut sleeper = Some(Sleeper { waker: waker.clone(), curious });
-        self.0.core.call(|locked| {
+        self.core.call(|locked| {
             // Closing wakes sleepers once, and nothing would wake a later one.
             if self.is_closed() {
                 return false;
@@ -181,8 +182,8 @@ impl Endpoint {
     }
 
     fn hand_over(&self) {
-        self.0.core.handed_over.store(true, Ordering::Release);
-        self.0.core.prompt();
+        self.core.handed_over.store(true, Ordering::Release);
+        self.core.prompt();
     }
 
     /// Hands the endpoint to its progress thread, which wakes `waker` once, at the next entry,
@@ -204,7 +205,7 @@ impl Endpoint {
     }
 
     fn wait_descriptor(&self) -> Result<&Arc<Descriptor>> {
-        let made = self.0.descriptor.get_or_init(|| {
+        let made = self.inner.descriptor.get_or_init(|| {
             let (writer, reader) =
                 wake_up_pair().map_err(|cause| Error::system("make a wait descriptor", cause))?;
             Ok(Arc::new(Descriptor { writer, reader }))
@@ -254,14 +255,16 @@ impl Wait {
     #[inline(never)]
     fn pause(&mut self, endpoint: &Endpoint) -> bool {
         thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-        let (inner, now) = (&*endpoint.0, Instant::now());
+        let (inner, now) = (&*endpoint.inner, Instant::now());
         let waited = now - *self.started.get_or_insert(now);
         let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(waited));
         if left.is_zero() {
             return false;
         }
-        let (activity, crowded) =
-            (inner.core.activity.load(Ordering::Relaxed), inner.crowded.load(Ordering::Relaxed));
+        let (activity, crowded) = (
+            inner.core.activity.load(Ordering::Relaxed),
+            inner.core.crowded.load(Ordering::Relaxed),
+        );
         let quiet =
             self.quiet_since.filter(|&(_, seen)| seen == activity).map(|(since, _)| now - since);
         let patience = if crowded { CROWDED_PATIENCE } else { PATIENCE };

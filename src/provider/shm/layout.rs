@@ -39,7 +39,7 @@ pub struct Frame {
     pub body: Contents,
 }
 
-/// A body's length, and in the lowest bit whether its writer found the ring nearly full.
+/// A body's length, and in the lowest bit whether the ring has lately been nearly full.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct Length(pub u32);

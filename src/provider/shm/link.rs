@@ -26,6 +26,9 @@ const READ_AHEAD: u32 = 8;
 /// About a microsecond of looks at a cell.
 const LINGER: u32 = 4096;
 
+/// For an offer within a poll, which has heeded the tempo already.
+const AT_ONCE: Option<fn() -> bool> = None;
+
 pub struct Lane {
     pub index: usize,
     pub arena: Arena,
@@ -111,13 +114,6 @@ impl Link {
         self.reader.is_ready(&self.rx.ring)
     }
 
-    /// The ring is empty. Returns whether a frame has come, after a moment's wait if `waits`.
-    #[inline(always)]
-    pub fn linger(&mut self, waits: bool) -> bool {
-        self.behind = false;
-        waits && (0..LINGER).any(|_| self.tempo.allows_look(ticks) && self.is_ready())
-    }
-
     /// The ring is full. Returns whether the reader has made room within a moment, which is far
     /// cheaper than queuing. Once it has not, there is no more waiting until it has.
     #[cold]
@@ -129,17 +125,22 @@ impl Link {
     }
 
     /// Offers the next frame, if there is a sound one of up to `LONGEST` bytes, to `take`. It stays
-    /// in the ring unless `take` returns something.
+    /// in the ring unless `take` returns something. `lingers` says whether to wait a moment for one.
     #[inline(always)]
     pub fn offer<const LONGEST: usize, R>(
         &mut self,
+        lingers: Option<impl FnOnce() -> bool>,
         take: impl FnOnce(&Header, &[u8], &mut Sender<'_>) -> Option<R>,
     ) -> Option<R> {
         // A copy can stay in a register across the ring's atomic loads.
         let (rx, peer, mut reader) = (&*self.rx, &*self.peer, self.reader);
-        if !reader.is_ready(&rx.ring) {
+        let heeds_tempo = lingers.is_some();
+        let mut look =
+            || (!heeds_tempo || self.tempo.allows_look(ticks)) && reader.is_ready(&rx.ring);
+        if !look() {
+            rarely();
             self.behind = false;
-            return None;
+            (lingers?() && (0..LINGER).any(|_| look())).then_some(())?;
         }
         if !self.behind {
             // A lone frame's successors are not written yet, but it is likely to be answered, and
@@ -191,6 +192,7 @@ impl Link {
         for delivered in 0..BATCH {
             let written = self.writer.position();
             let sated = self.offer::<LANE, _>(
+                AT_ONCE,
                 #[inline(always)]
                 |header, body, back| {
                     sink.frame_with_way_back(index, slot, header, body, back);
@@ -221,6 +223,7 @@ impl Ring for Link {
     #[inline(always)]
     fn offer_short<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R> {
         self.offer::<INLINE, _>(
+            AT_ONCE,
             #[inline(always)]
             |header, body, _| take(header, body),
         )

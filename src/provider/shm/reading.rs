@@ -4,7 +4,7 @@ use super::{Shm, sync::Ordering};
 use crate::{
     barrier::Scope,
     frame::Header,
-    hint::{rarely, ticks},
+    hint::ticks,
     provider::contract::{LinkIndex, Sink, Transport},
 };
 
@@ -45,11 +45,8 @@ impl Shm {
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
         let link = self.link(index).filter(|link| link.watched)?;
-        if !(link.tempo.allows_look(ticks) && link.is_ready()) {
-            rarely();
-            link.linger(lingers()).then_some(())?;
-        }
         let taken = link.offer::<LONGEST, _>(
+            Some(lingers),
             #[inline(always)]
             |header, body, _| take(header, body),
         )?;

@@ -54,12 +54,21 @@ pub struct Writer {
     produced: u32,
     /// As last seen. Looking costs a cache miss, so it waits until room is short.
     consumed: u32,
+    /// Counts down the looks since one found the ring nearly full. A reader that is told so speeds
+    /// up and empties it, and would fall behind again if the word were taken back at once.
+    backed_up: u8,
 }
 
 impl Writer {
     #[inline(always)]
     pub fn position(&self) -> u32 {
         self.produced
+    }
+
+    /// Whether the ring has lately been nearly full.
+    #[inline(always)]
+    pub fn is_backed_up(&self) -> bool {
+        self.backed_up > 0
     }
 
     /// Whether the reader, as last seen, is done with the cell at `position`, and with any memory
@@ -73,6 +82,8 @@ impl Writer {
     #[inline]
     pub fn refresh<T, const N: usize>(&mut self, ring: &Ring<T, N>) -> bool {
         let consumed = ring.consumed.0.load(Ordering::Acquire);
+        let nearly_full = self.produced.wrapping_sub(consumed) as usize >= N - N / 4;
+        self.backed_up = if nearly_full { u8::MAX } else { self.backed_up.saturating_sub(1) };
         std::mem::replace(&mut self.consumed, consumed) != consumed
     }
 
@@ -140,7 +151,7 @@ mod tests {
     #[test]
     fn a_cell_stays_passed_however_many_follow_it() {
         for consumed in [8, 3 << 30, u32::MAX] {
-            let writer = Writer { produced: consumed.wrapping_add(2), consumed };
+            let writer = Writer { produced: consumed.wrapping_add(2), consumed, backed_up: 0 };
             assert!(writer.has_passed(7) && writer.has_passed(consumed - 1));
             assert!(!writer.has_passed(consumed) && !writer.has_passed(consumed.wrapping_add(1)));
         }

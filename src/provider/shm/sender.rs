@@ -44,6 +44,7 @@ impl Sender<'_> {
     ) -> bool {
         let (ring, writer) = (&self.tx.ring, &mut *self.writer);
         let (next, free) = (writer.position().wrapping_add(1), writer.free(ring).wrapping_sub(1));
+        let backed_up = writer.is_backed_up();
         // SAFETY: the caller's promise, and the ring hands over a whole cell.
         unsafe {
             writer.push(
@@ -52,7 +53,7 @@ impl Sender<'_> {
                 |frame| {
                     fill(&mut (*frame).body);
                     (*frame).header = header;
-                    (*frame).len = Length::new(len, free < FAR);
+                    (*frame).len = Length::new(len, backed_up);
                 },
             );
         }
