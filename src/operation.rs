@@ -92,6 +92,9 @@ bitflags::bitflags! {
         /// A send or put takes at most [`MAX_INJECT`](crate::limits::MAX_INJECT) bytes. Posting
         /// fails with `Again` while a fence or a lack of credit would hold the operation back.
         const ASSURED = 1 << 4;
+        /// The peer buffers nothing of a send that is too long to go at once. That costs a round
+        /// trip, and saves a copy if the receive comes late.
+        const UNBUFFERED = 1 << 5;
     }
 }
 

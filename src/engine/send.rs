@@ -142,7 +142,8 @@ impl Engine {
         options: Options,
     ) -> Posted {
         let len = buffer.len();
-        let worth = self.state.contacts[slot].session.costs.eager.min(staging::MAX);
+        let most = if options.flags.contains(Flags::UNBUFFERED) { 0 } else { staging::MAX };
+        let worth = self.state.contacts[slot].session.costs.eager.min(most);
         let withheld =
             self.state.must_hold(slot, options.flags) || self.ask_for_credit(slot, len.min(worth));
         let eager = if withheld { 0 } else { len.min(worth) };

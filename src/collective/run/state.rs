@@ -14,6 +14,8 @@ use crate::{
 
 /// Says that its sender has come to a meeting. Calls have the tags from 1 on.
 pub const NUDGE: Tag = Tag::ccl(0);
+/// Copying a message this long takes more time than asking for it.
+const WORTH_ASKING: usize = 512 << 10;
 
 /// An operation that did not end as it was posted.
 #[derive(Clone, Copy)]
@@ -110,7 +112,9 @@ impl Run {
 
     pub(super) unsafe fn send(&mut self, rank: u32, data: Segment) {
         let Member { peer, group } = self.members[rank as usize];
-        let options = self.options().data(self.word);
+        let mut options = self.options().data(self.word);
+        // Among several ranks one is often late, and the others have work for the round trip.
+        options.flags.set(Flags::UNBUFFERED, self.members.len() > 2 && data.len >= WORTH_ASKING);
         // SAFETY: as for `proceed`, and the next wait holds the data until the send has ended.
         match unsafe { self.endpoint.send(peer, group, self.tag, self.buffer(data), options) } {
             Ok(Posted::Done) => {}
