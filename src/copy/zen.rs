@@ -18,6 +18,9 @@ use super::copy_short;
 
 /// The C library copies more than this with the string instruction.
 const STRING: usize = 2048;
+/// The processor fetches only so far ahead of each place that is read, so a long copy works on several.
+const STREAMS: usize = 3;
+const WORTH_SPLITTING: usize = 8 << 10;
 
 static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
     // SAFETY: every x86-64 processor has these two leaves.
@@ -41,22 +44,42 @@ pub fn prefers_vectors(len: usize) -> bool {
 /// As for [`super::copy`], and the processor has AVX.
 #[target_feature(enable = "avx")]
 pub unsafe fn copy_as_vectors(from: *const u8, to: *mut u8, len: usize) {
-    const STEP: usize = 2 * size_of::<__m256i>();
     let head = to.align_offset(size_of::<__m256i>()).min(len);
-    let tail = len - (len - head) % STEP;
-    // SAFETY: the head, the steps and the tail make up the `len` bytes, and the steps are aligned.
+    // SAFETY: each part starts where the last ended, within `len`, and the head aligns the rest.
     unsafe {
         copy_short(from, to, head);
-        for at in (head..tail).step_by(STEP) {
-            let (from, to) = (from.add(at).cast::<__m256i>(), to.add(at).cast::<__m256i>());
-            let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-            _mm256_store_si256(to, low);
-            _mm256_store_si256(to.add(1), high);
+        let (from, to, len) = (from.add(head), to.add(head), len - head);
+        let done = match len > WORTH_SPLITTING {
+            true => copy_lines::<STREAMS>(from, to, len),
+            false => copy_lines::<1>(from, to, len),
+        };
+        ptr::copy_nonoverlapping(from.add(done), to.add(done), len - done);
+    }
+}
+
+/// Copies `N` equal stretches of whole lines side by side, and returns their length.
+///
+/// # Safety
+/// As for [`copy_as_vectors`], and `to` is aligned for a vector.
+#[inline]
+#[target_feature(enable = "avx")]
+unsafe fn copy_lines<const N: usize>(from: *const u8, to: *mut u8, len: usize) -> usize {
+    const LINE: usize = 2 * size_of::<__m256i>();
+    let stretch = len / (N * LINE) * LINE;
+    for line in (0..stretch).step_by(LINE) {
+        for at in (0..N).map(|index| index * stretch + line) {
+            // SAFETY: the line lies within `len`, and its target is aligned.
+            unsafe {
+                let (from, to) = (from.add(at).cast::<__m256i>(), to.add(at).cast::<__m256i>());
+                let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
+                _mm256_store_si256(to, low);
+                _mm256_store_si256(to.add(1), high);
+            }
             // Or the compiler would make a `memcpy` of the loop.
             compiler_fence(Ordering::SeqCst);
         }
-        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
     }
+    N * stretch
 }
 
 #[cfg(test)]
@@ -66,9 +89,10 @@ mod tests {
     #[test]
     fn vectors_copy_every_length_whole_at_every_alignment() {
         assert!(is_x86_feature_detected!("avx"), "this test needs AVX");
-        let source: Vec<u8> = (0..400).map(|at| (at % 251) as u8).collect();
-        for (len, skip) in (0..300).flat_map(|len| (1..34).map(move |skip| (len, skip))) {
-            let (from, mut target) = (&source[len % 7..][..len], [0xff; 400]);
+        let source: Vec<u8> = (0..WORTH_SPLITTING + 400).map(|at| (at % 251) as u8).collect();
+        let lengths = (0..300).chain(WORTH_SPLITTING..WORTH_SPLITTING + 300);
+        for (len, skip) in lengths.flat_map(|len| (1..34).map(move |skip| (len, skip))) {
+            let (from, mut target) = (&source[len % 7..][..len], vec![0xff; len + 40]);
             // SAFETY: both hold `len` bytes, and the processor has AVX.
             unsafe { copy_as_vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
             assert_eq!(target[skip - 1..=skip + len], [&[0xff], from, &[0xff]].concat());
