@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSliceMut},
     os::fd::AsFd,
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -23,6 +24,11 @@ const LARGE: usize = 32 << 10;
 const LOOK_AHEAD: usize = 1 << 10;
 /// It still is after a few short frames, such as receipts and credit.
 const RECENT: u8 = 4;
+/// Each read costs the sender an acknowledgement to process, so a reader that has caught up with a
+/// long body rests this long...
+const REST: Duration = Duration::from_micros(25);
+/// ... if so much is still to come that it will catch up again.
+const WORTH_RESTING: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Read {
@@ -41,9 +47,17 @@ pub(super) struct Inbox {
     partial: Option<Partial>,
     /// For how many more short frames a large one still counts as recent.
     after_large: u8,
+    rests_until: Option<Instant>,
 }
 
 impl Inbox {
+    /// Whether a read is best put off. There may be bytes to read all the same.
+    #[inline]
+    pub fn is_resting(&mut self) -> bool {
+        self.rests_until.take_if(|until| *until <= Instant::now());
+        self.rests_until.is_some()
+    }
+
     /// Reads once, and delivers the frames that this completes. The end of the stream is an error.
     #[inline]
     pub fn read(
@@ -92,6 +106,12 @@ impl Inbox {
             .map_err(|Malformed| io::Error::other("it sent a frame that is too long"))?;
         self.prefix[..left.len()].copy_from_slice(left);
         self.prefix_len = left.len();
-        Ok(if count == room { Read::Full } else { Read::Some })
+        if count == room {
+            return Ok(Read::Full);
+        }
+        if self.partial.as_ref().is_some_and(|partial| partial.len - partial.done > WORTH_RESTING) {
+            self.rests_until = Some(Instant::now() + REST);
+        }
+        Ok(Read::Some)
     }
 }

@@ -38,7 +38,7 @@ impl Tcp {
             self.direct_polls = WHEN_ALL_HOT;
         }
         happened |= self.write_held(Receipts::MayWait);
-        happened |= self.read_active(sink);
+        happened |= self.read_active(sink, thorough);
 
         self.direct_polls -= 1;
         if self.active.len() < self.links_up || !self.holding.is_empty() || self.board.unfinished()
@@ -97,7 +97,7 @@ impl Tcp {
         happened
     }
 
-    fn read_active(&mut self, sink: &mut impl Sink) -> bool {
+    fn read_active(&mut self, sink: &mut impl Sink, thorough: bool) -> bool {
         let mut happened = false;
         // Backwards, so that the newest stay hot and removals disturb nothing.
         let mut hot = 0;
@@ -105,6 +105,10 @@ impl Tcp {
             let index = self.active[at];
             let link =
                 self.links[index as usize].as_mut().expect("only links that are up are active");
+            if !thorough && link.inbox.is_resting() {
+                hot += 1;
+                continue;
+            }
             let mut reader = Reader { sink, link: index, slot: link.slot, pool: &mut self.pool };
             let mut read = Ok(Read::Full);
             link.misses += 1;
