@@ -150,7 +150,7 @@ impl Attendant {
     /// application has said that it is away.
     fn serve(&mut self, grace: Option<Duration>) -> Duty {
         let core = self.core.clone();
-        let (mut visited, mut busy_at) = (false, None::<Instant>);
+        let (mut visited, mut needed, mut busy_at) = (false, false, None::<Instant>);
         loop {
             let mut locked = core.locked.borrow();
             visited |= std::mem::replace(&mut self.calls, locked.calls) != locked.calls;
@@ -158,12 +158,17 @@ impl Attendant {
             if core.overdue.swap(false, Ordering::Relaxed) {
                 locked.engine.tick();
             }
+            needed |= locked.needs_attendance();
             if locked.engine.progress_thoroughly(false) {
                 bump(&core.activity);
                 busy_at = Some(Instant::now());
             }
             let lingering = busy_at.is_some_and(|at| at.elapsed() < LINGER);
             let duty = match grace {
+                // An application that is in the midst of posting would only prompt it again.
+                Some(grace) if needed && visited && !locked.needs_attendance() => {
+                    Some(Duty::Watch(longer(grace)))
+                }
                 _ if !locked.needs_attendance() && !self.deserted => Some(Duty::Off),
                 _ if self.has_polled() || core.stopping.load(Ordering::Relaxed) => {
                     Some(Duty::Watch(GRACE))
