@@ -127,7 +127,8 @@ pub(crate) trait Sink {
     /// Where the `len`-byte body of a frame may be written directly, in place of a call to
     /// `frame`. The answer holds only until the next call on this sink or the end of this poll: ask
     /// again before each write. If it turns to `None` midway, the transfer was abandoned: skip the
-    /// rest of the body. Either way, finish with `landed`.
+    /// rest of the body. Either way, finish with `landed`. A place may also turn up midway, when
+    /// the receive is posted.
     fn landing(
         &mut self,
         link: LinkIndex,

@@ -99,7 +99,7 @@ pub(super) struct Partial {
     header: Header,
     pub len: usize,
     pub done: usize,
-    /// Where the body gathers if the sink has no place for it.
+    /// Where the body gathers while the sink has no place for it.
     gathered: Option<Vec<u8>>,
 }
 
@@ -111,24 +111,29 @@ impl Partial {
             // SAFETY: the sink has just named room for `len` bytes, and `first` is shorter.
             unsafe { copy(first.as_ptr(), place, first.len()) };
         } else {
-            copy_slice(first, &mut gathered.insert(to.pool.take_stale(len))[..first.len()]);
+            let buffer = gathered.insert(to.pool.take_stale(first.len()));
+            copy_slice(first, &mut buffer[..first.len()]);
         }
         Self { header, len, done: first.len(), gathered }
     }
 
     /// Where the rest of the body goes: nowhere, if its transfer was abandoned.
     pub fn rest(&mut self, to: &mut Reader<'_, impl Sink>) -> &mut [u8] {
-        if let Some(buffer) = &mut self.gathered {
+        let Some(place) = to.sink.landing(to.link, to.slot, &self.header, self.len) else {
+            let Some(buffer) = &mut self.gathered else { return &mut [] };
+            buffer.reserve_exact(self.len.saturating_sub(buffer.len()));
+            buffer.resize(self.len, 0);
             return &mut buffer[self.done..];
+        };
+        // SAFETY: the sink has just named room for `len` bytes. The slice is only written, before
+        // the next call on the sink.
+        let (arrived, rest) =
+            unsafe { slice::from_raw_parts_mut(place, self.len) }.split_at_mut(self.done);
+        if let Some(buffer) = self.gathered.take() {
+            copy_slice(&buffer[..self.done], arrived);
+            to.pool.give(buffer);
         }
-        match to.sink.landing(to.link, to.slot, &self.header, self.len) {
-            // SAFETY: the sink has just named room for `len` bytes. The slice is only written,
-            // before the next call on the sink.
-            Some(place) => unsafe {
-                slice::from_raw_parts_mut(place.add(self.done), self.len - self.done)
-            },
-            None => &mut [],
-        }
+        rest
     }
 
     pub fn deliver(self, to: &mut Reader<'_, impl Sink>) {

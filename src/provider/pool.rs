@@ -12,15 +12,16 @@ pub(super) struct Pool {
 impl Pool {
     /// An empty buffer.
     pub fn take(&mut self) -> Vec<u8> {
-        self.take_stale(0)
+        let mut buffer = self.take_stale(0);
+        buffer.clear();
+        buffer
     }
 
-    /// A buffer of `len` bytes, to be overwritten.
+    /// A buffer of at least `len` bytes, to be overwritten.
     pub fn take_stale(&mut self, len: usize) -> Vec<u8> {
         let mut buffer = self.buffers.pop().unwrap_or_default();
         self.capacity -= buffer.capacity();
-        buffer.reserve_exact(len.saturating_sub(buffer.len()));
-        buffer.resize(len, 0);
+        buffer.resize(buffer.len().max(len), 0);
         buffer
     }
 

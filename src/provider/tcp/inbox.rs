@@ -13,7 +13,7 @@ use rustix::{
 
 use crate::provider::{
     contract::Sink,
-    framing::{self, Malformed, PREFIX, Partial, Reader},
+    framing::{self, BLANK, Malformed, PREFIX, Partial, Reader},
 };
 
 /// The size of the buffer that all links read into.
@@ -47,6 +47,8 @@ pub(super) struct Inbox {
     partial: Option<Partial>,
     /// For how many more short frames a large one still counts as recent.
     after_large: u8,
+    /// Of the last frame that began to arrive.
+    pub latest_len: usize,
     rests_until: Option<Instant>,
 }
 
@@ -99,6 +101,7 @@ impl Inbox {
             whole.deliver(to);
         }
         let note_len = |len| {
+            self.latest_len = if len == BLANK { 0 } else { len };
             self.after_large =
                 if len >= LARGE { RECENT } else { self.after_large.saturating_sub(1) }
         };

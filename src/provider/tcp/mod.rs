@@ -250,7 +250,7 @@ impl Transport for Tcp {
         let (socket, pool) = (self.board.socket(index), &mut self.pool);
         let outcome = match body.as_slice() {
             Some(bytes) if bytes.len() > SMALL_BODY => {
-                link.outbox.send_through(socket, header, bytes, pool)
+                link.outbox.send_through(socket, header, bytes, !first, pool)
             }
             _ => {
                 link.outbox.hold(header, body, pool);
@@ -259,7 +259,7 @@ impl Transport for Tcp {
             }
         };
         if receipt {
-            link.habit.on_receipt(Instant::now(), waits);
+            link.habit.on_receipt(Instant::now(), link.inbox.latest_len, waits);
         }
         if link.outbox.len() > 0 && !link.holding {
             link.holding = true;

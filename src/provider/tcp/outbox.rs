@@ -6,6 +6,7 @@ use rustix::{
     io::{Errno, retry_on_intr},
     net::{SendAncillaryBuffer, SendFlags, send, sendmsg},
 };
+use socket2::Socket;
 
 use crate::{
     copy::{append, is_awkward},
@@ -22,6 +23,17 @@ use crate::{
 const FLAGS: SendFlags = SendFlags::from_bits_retain(SEND_FLAGS as u32);
 
 const MIN_PIECE: usize = 128 << 10;
+
+/// The kernel passes whole segments down its stack in packets of about this much.
+const PACKET: usize = 65_200;
+/// Keeping this much for the next write costs less than a packet of its own.
+const STUB: usize = 8 << 10;
+const _: () = assert!(STUB < super::SMALL_BODY, "a stub lies within a long body");
+
+pub(super) fn packet_len(socket: &Socket) -> usize {
+    let segment = socket.tcp_mss().map_or(1, |bytes| bytes.max(1) as usize);
+    segment * (PACKET / segment).max(1)
+}
 
 /// Bytes of accepted frames that the kernel has not taken yet.
 #[derive(Default)]
@@ -61,12 +73,13 @@ impl Outbox {
     }
 
     /// Offers the socket all that is held and then a frame, in place. If the socket takes any of
-    /// the frame, holds the rest and returns true.
+    /// the frame, holds the rest and returns true. In a burst, the frame's end may wait for the next.
     pub fn send_through(
         &mut self,
-        socket: impl AsFd,
+        socket: &Socket,
         header: &Header,
         body: &[u8],
+        in_burst: bool,
         pool: &mut Pool,
     ) -> io::Result<bool> {
         // While the peer keeps up, the kernel copies each write to the start of a page. The farther
@@ -74,17 +87,20 @@ impl Outbox {
         let pads = is_awkward(body.as_ptr(), ptr::without_provenance(self.len() + PREFIX));
         let padding = framing::padding(if pads { (body.len() / 256).clamp(256, 2048) } else { 0 });
         let frame = [padding, &framing::encode(header, body.len()), body];
-        let parts = [&self.bytes[self.sent..], frame[0], frame[1], frame[2]].map(io::IoSlice::new);
+        let total = self.len() + padding.len() + PREFIX + body.len();
+        let stub =
+            in_burst.then(|| total % packet_len(socket)).filter(|&last| last <= STUB).unwrap_or(0);
+        let offered = &body[..body.len() - stub];
+        let parts = [&self.bytes[self.sent..], frame[0], frame[1], offered].map(io::IoSlice::new);
         let control = &mut SendAncillaryBuffer::default();
-        let outcome = retry_on_intr(|| sendmsg(&socket, &parts, control, FLAGS));
-        let taken =
-            self.account(outcome, self.len() + padding.len() + PREFIX + body.len(), pool)?;
+        let outcome = retry_on_intr(|| sendmsg(socket, &parts, control, FLAGS));
+        let taken = self.account(outcome, total - stub, pool)?;
         if self.blocked {
             self.growth = self.growth.saturating_sub(1);
         } else if body.len() >= self.piece() && self.piece() < MAX_BODY {
             self.growth += 1;
         }
-        if taken > 0 && self.blocked {
+        if taken > 0 && (self.blocked || stub > 0) {
             let (bytes, mut gone) = (self.borrow(pool), taken);
             for part in frame {
                 append(&part[gone.min(part.len())..], bytes);

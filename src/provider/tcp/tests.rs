@@ -326,6 +326,32 @@ fn the_rest_of_an_abandoned_body_is_skipped() {
 }
 
 #[test]
+fn a_body_moves_to_a_place_that_turns_up_midway() {
+    let (mut a, mut b) = pair(&[]);
+    let body = payload(1, MAX_BODY);
+    b.seen.abandoned = true;
+    a.write_raw(&[&framing::encode(&header(1), body.len())[..], &body[..1000]].concat());
+    (0..20).for_each(|_| b.step());
+    b.seen.abandoned = false;
+    for piece in body[1000..].chunks(20_000) {
+        a.write_raw(piece);
+        b.step();
+    }
+    run([&mut b], |[b]| b.seen.landed == 1);
+    b.assert_got(1..2, |_| MAX_BODY);
+}
+
+#[test]
+fn in_a_burst_the_end_of_a_long_frame_waits_for_the_next_write() {
+    let (mut a, mut b) = pair(&[]);
+    let packet = outbox::packet_len(a.tcp.board.socket(0));
+    let len = |id| if id == 0 { 8 } else { packet };
+    assert!(a.send(0, len(0)) && a.send(1, len(1)) && a.tcp.unfinished());
+    run([&mut a, &mut b], |[_, b]| b.seen.frames.len() == 2);
+    b.assert_got(0..2, len);
+}
+
+#[test]
 fn an_oversized_frame_ends_the_link() {
     let (a, mut b) = pair(&[]);
     a.write_raw(&framing::encode(&header(0), MAX_BODY + 1));
