@@ -26,6 +26,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 /// The most bytes that are copied without a call.
 pub(crate) const SHORT: usize = 32;
+/// Only longer copies than this are worth the string instruction's start.
+pub(crate) const STRING: usize = 2048;
 
 /// # Safety
 /// As for [`copy`], and `len` is at most [`SHORT`].
@@ -85,6 +87,26 @@ pub(crate) fn copy_slice(from: &[u8], to: &mut [u8]) {
     assert_eq!(from.len(), to.len());
     // SAFETY: the slices are equally long, and apart.
     unsafe { copy_long(from.as_ptr(), to.as_mut_ptr(), from.len()) };
+}
+
+/// As [`copy_slice`], without fetching the lines of `to` where the processor can: its string
+/// instruction does that, but `memcpy` keeps it for longer copies.
+#[inline]
+pub(crate) fn overwrite(from: &[u8], to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if from.len() == to.len() && !is_awkward(from.as_ptr(), to.as_ptr()) {
+        // SAFETY: the slices are equally long and apart. A later store is not seen before these.
+        return unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from.as_ptr() => _,
+                inout("rdi") to.as_mut_ptr() => _,
+                inout("rcx") from.len() => _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    copy_slice(from, to);
 }
 
 /// As `extend_from_slice`.

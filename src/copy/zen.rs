@@ -14,10 +14,8 @@ use std::{
     },
 };
 
-use super::copy_short;
+use super::{STRING, copy_short};
 
-/// The C library copies more than this with the string instruction.
-const STRING: usize = 2048;
 /// The processor fetches only so far ahead of each place that is read, so a long copy works on several.
 const STREAMS: usize = 3;
 const WORTH_SPLITTING: usize = 8 << 10;

@@ -8,6 +8,7 @@ use super::{
     wire::{self, Head, SPAN, lead},
 };
 use crate::{
+    copy::append,
     frame::{Body, Header},
     provider::{framing, pool::Pool},
 };
@@ -119,7 +120,7 @@ impl Outgoing {
             }
             let last = &mut self.packets.back_mut().expect("one is open").bytes;
             let (now, later) = bytes.split_at(bytes.len().min(packet - last.len()));
-            last.extend_from_slice(now);
+            append(now, last);
             bytes = later;
         }
     }

@@ -9,10 +9,10 @@ use std::{
     time::Instant,
 };
 
-use crate::copy::copy_slice;
+use crate::copy::{STRING, copy_slice, overwrite};
 
 /// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
-pub const OWNED_AHEAD: usize = 2048;
+pub const OWNED_AHEAD: usize = STRING;
 /// A copy up to this long is not worth the fence that streaming needs.
 const BRIEF: usize = 1024;
 /// That fence weighs on shorter copies than this, so they are timed apart.
@@ -101,32 +101,11 @@ impl Choice {
 
 #[inline]
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
-    #[cfg(target_arch = "x86_64")]
     if !streams && (OWNED_AHEAD + 1..LONG).contains(&from.len()) {
-        return copy_as_string(from, to);
+        return overwrite(from, to);
     }
     let done = if streams { stream(from, to) } else { 0 };
     copy_slice(&from[done..], &mut to[done..]);
-}
-
-/// The string instruction overwrites lines without fetching them, but `memcpy` keeps it for longer
-/// copies.
-#[cfg(target_arch = "x86_64")]
-fn copy_as_string(from: &[u8], to: &mut [u8]) {
-    if crate::copy::is_awkward(from.as_ptr(), to.as_ptr()) {
-        return copy_slice(from, to);
-    }
-    assert_eq!(from.len(), to.len());
-    // SAFETY: the slices are equally long and apart. A later store is not seen before these.
-    unsafe {
-        std::arch::asm!(
-            "rep movsb",
-            inout("rsi") from.as_ptr() => _,
-            inout("rdi") to.as_mut_ptr() => _,
-            inout("rcx") from.len() => _,
-            options(nostack, preserves_flags),
-        );
-    }
 }
 
 /// Copies as many whole lines as there are, and returns their length.

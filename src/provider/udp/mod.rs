@@ -20,7 +20,7 @@ use super::{
     sockets,
     tcp::{Bound, Interfaces},
 };
-use crate::{address::Address, error::Result};
+use crate::{address::Address, copy::append, error::Result};
 
 /// The most that one system call sends, and that the kernel joins.
 const RUN: usize = 65_000;
@@ -147,7 +147,7 @@ impl Carrier for Udp {
         }
         self.bound_for.get_or_insert((to, len));
         self.run.extend_from_slice(head);
-        self.run.extend_from_slice(rest);
+        append(rest, &mut self.run);
         true
     }
 

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     address::{Address, FabricPort},
+    copy::copy_slice,
     error::Result,
     provider::reliable::{Carrier, MIN_DATAGRAM, Reliable},
     settings::Settings,
@@ -234,7 +235,7 @@ impl Carrier for Datagrams {
         };
         let (front, back) = self.outgoing.bytes(buffer)[..len].split_at_mut(head.len());
         front.copy_from_slice(head);
-        back.copy_from_slice(rest);
+        copy_slice(rest, back);
         self.unfinished.push_back(buffer);
         let wr_id = self.completed + self.unfinished.len() as u64;
         let signalled = wr_id.is_multiple_of(SIGNAL_EVERY);
