@@ -327,7 +327,7 @@ fn the_rest_of_an_abandoned_body_is_skipped() {
 
 #[test]
 fn a_body_moves_to_a_place_that_turns_up_midway() {
-    let (mut a, mut b) = pair(&[]);
+    let (a, mut b) = pair(&[]);
     let body = payload(1, MAX_BODY);
     b.seen.abandoned = true;
     a.write_raw(&[&framing::encode(&header(1), body.len())[..], &body[..1000]].concat());
