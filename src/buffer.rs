@@ -2,7 +2,7 @@
 
 use std::{ptr, ptr::NonNull, slice};
 
-use crate::copy::copy;
+use crate::copy::{copy, copy_piece};
 
 /// A payload that is produced or consumed piece by piece, such as an MPI datatype.
 ///
@@ -145,7 +145,7 @@ impl Buffer {
         // SAFETY: the caller's promise.
         unsafe {
             match self.layout {
-                Layout::Contiguous(start) => copy(from, start.add(offset), piece.len()),
+                Layout::Contiguous(start) => copy_piece(from, start, offset, piece.len()),
                 Layout::Vectored(segments) => {
                     walk(segments.as_ref(), offset, piece.len(), |at, done, len| {
                         copy(from.add(done), at, len)

@@ -24,6 +24,22 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Copies the piece of a transfer that lies `offset` bytes past `start`.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+pub(crate) unsafe fn copy_piece(from: *const u8, start: *mut u8, offset: usize, len: usize) {
+    // SAFETY: the caller's promise, and a processor that prefers streaming has AVX.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if zen::prefers_streaming(offset, len) {
+            return zen::copy_as_vectors::<true>(from, start.add(offset), len);
+        }
+        copy(from, start.add(offset), len);
+    }
+}
+
 /// The most bytes that are copied without a call.
 pub(crate) const SHORT: usize = 32;
 /// Only longer copies than this are worth the string instruction's start.
@@ -63,7 +79,7 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         #[cfg(target_arch = "x86_64")]
         if zen::prefers_vectors(len) {
-            return zen::copy_as_vectors(from, to, len);
+            return zen::copy_as_vectors::<false>(from, to, len);
         }
         ptr::copy_nonoverlapping(from, to, len);
     }

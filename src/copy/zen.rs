@@ -6,7 +6,9 @@
 //! backwards, which defeats prefetching.
 
 use std::{
-    arch::x86_64::{__cpuid, __m256i, _mm256_loadu_si256, _mm256_store_si256},
+    arch::x86_64::{
+        __cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256,
+    },
     ptr,
     sync::{
         LazyLock,
@@ -14,11 +16,14 @@ use std::{
     },
 };
 
-use super::{STRING, copy_short};
+use super::{STRING, copy};
 
 /// The processor fetches only so far ahead of each place that is read, so a long copy works on several.
-const STREAMS: usize = 3;
+const STRETCHES: usize = 3;
 const WORTH_SPLITTING: usize = 8 << 10;
+/// More of a transfer than this would only push its start, which is read first, out of the cache.
+const WORTH_CACHING: usize = 4 << 20;
+const LINE: usize = 2 * size_of::<__m256i>();
 
 static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
     // SAFETY: every x86-64 processor has these two leaves.
@@ -38,18 +43,26 @@ pub fn prefers_vectors(len: usize) -> bool {
     len > STRING && *IS_ZEN_3
 }
 
+/// Whether a piece at `offset` in its transfer is best written past the cache.
+#[inline]
+pub fn prefers_streaming(offset: usize, len: usize) -> bool {
+    offset >= WORTH_CACHING && len > WORTH_SPLITTING && *IS_ZEN_3
+}
+
+/// The stores go past the cache if `STREAMING`.
+///
 /// # Safety
 /// As for [`super::copy`], and the processor has AVX.
 #[target_feature(enable = "avx")]
-pub unsafe fn copy_as_vectors(from: *const u8, to: *mut u8, len: usize) {
-    let head = to.align_offset(size_of::<__m256i>()).min(len);
+pub unsafe fn copy_as_vectors<const STREAMING: bool>(from: *const u8, to: *mut u8, len: usize) {
+    let head = to.align_offset(if STREAMING { LINE } else { LINE / 2 }).min(len);
     // SAFETY: each part starts where the last ended, within `len`, and the head aligns the rest.
     unsafe {
-        copy_short(from, to, head);
+        copy(from, to, head);
         let (from, to, len) = (from.add(head), to.add(head), len - head);
         let done = match len > WORTH_SPLITTING {
-            true => copy_lines::<STREAMS>(from, to, len),
-            false => copy_lines::<1>(from, to, len),
+            true => copy_lines::<STRETCHES, STREAMING>(from, to, len),
+            false => copy_lines::<1, STREAMING>(from, to, len),
         };
         ptr::copy_nonoverlapping(from.add(done), to.add(done), len - done);
     }
@@ -61,21 +74,31 @@ pub unsafe fn copy_as_vectors(from: *const u8, to: *mut u8, len: usize) {
 /// As for [`copy_as_vectors`], and `to` is aligned for a vector.
 #[inline]
 #[target_feature(enable = "avx")]
-unsafe fn copy_lines<const N: usize>(from: *const u8, to: *mut u8, len: usize) -> usize {
-    const LINE: usize = 2 * size_of::<__m256i>();
+unsafe fn copy_lines<const N: usize, const STREAMING: bool>(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) -> usize {
     let stretch = len / (N * LINE) * LINE;
     for line in (0..stretch).step_by(LINE) {
         for at in (0..N).map(|index| index * stretch + line) {
-            // SAFETY: the line lies within `len`, and its target is aligned.
+            // SAFETY: the line lies within `len`, its target is aligned, and a fence follows.
             unsafe {
                 let (from, to) = (from.add(at).cast::<__m256i>(), to.add(at).cast::<__m256i>());
-                let (low, high) = (_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1)));
-                _mm256_store_si256(to, low);
-                _mm256_store_si256(to.add(1), high);
+                let halves = [_mm256_loadu_si256(from), _mm256_loadu_si256(from.add(1))];
+                for (index, half) in halves.into_iter().enumerate() {
+                    match STREAMING {
+                        true => _mm256_stream_si256(to.add(index), half),
+                        false => _mm256_store_si256(to.add(index), half),
+                    }
+                }
             }
             // Or the compiler would make a `memcpy` of the loop.
             compiler_fence(Ordering::SeqCst);
         }
+    }
+    if STREAMING {
+        _mm_sfence();
     }
     N * stretch
 }
@@ -90,9 +113,10 @@ mod tests {
         let source: Vec<u8> = (0..WORTH_SPLITTING + 400).map(|at| (at % 251) as u8).collect();
         let lengths = (0..300).chain(WORTH_SPLITTING..WORTH_SPLITTING + 300);
         for (len, skip) in lengths.flat_map(|len| (1..34).map(move |skip| (len, skip))) {
+            let vectors = [copy_as_vectors::<false>, copy_as_vectors::<true>][(len + skip) % 2];
             let (from, mut target) = (&source[len % 7..][..len], vec![0xff; len + 40]);
             // SAFETY: both hold `len` bytes, and the processor has AVX.
-            unsafe { copy_as_vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
+            unsafe { vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
             assert_eq!(target[skip - 1..=skip + len], [&[0xff], from, &[0xff]].concat());
         }
     }
