@@ -77,7 +77,7 @@ class ProcessGroupTagwire(dist.ProcessGroup):
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        if isinstance(opts, _OPS):
+        if type(opts) in _OPS:
             opts, op = None, opts
         call = self._calls.all_reduce(only(tensors, sparse=True), _op(opts, op))
         return self._make(call, tensors, opts)
@@ -236,13 +236,14 @@ class ProcessGroupTagwire(dist.ProcessGroup):
         return self
 
 
+# Tested by `type`: their metaclass makes `isinstance` take a tenth of a small call.
 _OPS = (ReduceOp, ReduceOp.RedOpType)
 
 
 def _op(opts: Any, op: Any = None) -> Op:
     if op is None:
         op = ReduceOp.SUM if opts is None else opts.reduceOp
-    kind: Op = op if isinstance(op, ReduceOp.RedOpType) else op.op
+    kind: Op = op.op if type(op) is ReduceOp else op
     return kind
 
 

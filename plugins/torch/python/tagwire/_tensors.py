@@ -36,8 +36,14 @@ _OF_NUMBERS = {"SUM": "Sum", "PRODUCT": "Product", "MIN": "Min", "MAX": "Max", "
 _OF_BOOLS = {"SUM": "Or", "PRODUCT": "And", "MIN": "And", "MAX": "Or"}
 
 
-@functools.cache
 def reducer(dtype: torch.dtype, op: ReduceOp.RedOpType) -> Reducer:
+    # A number is a far quicker key than PyTorch's enumeration.
+    return _reducer(dtype, op.value)
+
+
+@functools.cache
+def _reducer(dtype: torch.dtype, number: int) -> Reducer:
+    op = ReduceOp.RedOpType(number)
     reductions = _BITWISE | (_OF_BOOLS if dtype == torch.bool else _OF_NUMBERS)
     if dtype not in _ELEMENTS or op.name not in reductions:
         raise ValueError(f"tagwire cannot reduce {dtype} with {op.name}")
