@@ -30,10 +30,10 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// As for [`copy`].
 #[inline(always)]
 pub(crate) unsafe fn copy_piece(from: *const u8, start: *mut u8, offset: usize, len: usize) {
-    // SAFETY: the caller's promise, and a processor that prefers streaming has AVX.
+    // SAFETY: the caller's promise, and a processor that prefers stretches has AVX.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        if zen::prefers_streaming(offset, len) {
+        if offset >= zen::WORTH_CACHING && zen::prefers_stretches(len) {
             return zen::copy_as_vectors::<true>(from, start.add(offset), len);
         }
         copy(from, start.add(offset), len);
@@ -122,6 +122,30 @@ pub(crate) fn overwrite(from: &[u8], to: &mut [u8]) {
             )
         };
     }
+    copy_slice(from, to);
+}
+
+/// As [`copy_slice`], past the cache where the processor can. `to` starts a cache line.
+pub(crate) fn stream(from: &[u8], to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    let (from, to) = {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let (len, source, target) = (from.len(), from.as_ptr(), to.as_mut_ptr());
+        assert!(len == to.len() && target.cast::<__m128i>().is_aligned());
+        if zen::prefers_stretches(len) {
+            // SAFETY: the slices are equally long and apart, and such a processor has AVX.
+            return unsafe { zen::copy_as_vectors::<true>(source, target, len) };
+        }
+        let lines = len / 64 * 64;
+        // SAFETY: both slices hold the lines, `to` is aligned, and the fence follows the stores.
+        unsafe {
+            for at in (0..lines).step_by(size_of::<__m128i>()) {
+                _mm_stream_si128(target.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
+            }
+            _mm_sfence();
+        }
+        (&from[lines..], &mut to[lines..])
+    };
     copy_slice(from, to);
 }
 

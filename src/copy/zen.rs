@@ -22,7 +22,7 @@ use super::{STRING, copy};
 const STRETCHES: usize = 3;
 const WORTH_SPLITTING: usize = 8 << 10;
 /// More of a transfer than this would only push its start, which is read first, out of the cache.
-const WORTH_CACHING: usize = 4 << 20;
+pub const WORTH_CACHING: usize = 4 << 20;
 const LINE: usize = 2 * size_of::<__m256i>();
 
 static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
@@ -43,10 +43,9 @@ pub fn prefers_vectors(len: usize) -> bool {
     len > STRING && *IS_ZEN_3
 }
 
-/// Whether a piece at `offset` in its transfer is best written past the cache.
 #[inline]
-pub fn prefers_streaming(offset: usize, len: usize) -> bool {
-    offset >= WORTH_CACHING && len > WORTH_SPLITTING && *IS_ZEN_3
+pub fn prefers_stretches(len: usize) -> bool {
+    len > WORTH_SPLITTING && *IS_ZEN_3
 }
 
 /// The stores go past the cache if `STREAMING`.

@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use crate::copy::{STRING, copy_slice, overwrite};
+use crate::copy::{STRING, copy_slice, overwrite, stream};
 
 /// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
 pub const OWNED_AHEAD: usize = STRING;
@@ -101,33 +101,13 @@ impl Choice {
 
 #[inline]
 fn copy(streams: bool, from: &[u8], to: &mut [u8]) {
-    if !streams && (OWNED_AHEAD + 1..LONG).contains(&from.len()) {
-        return overwrite(from, to);
+    if streams {
+        stream(from, to);
+    } else if (OWNED_AHEAD + 1..LONG).contains(&from.len()) {
+        overwrite(from, to);
+    } else {
+        copy_slice(from, to);
     }
-    let done = if streams { stream(from, to) } else { 0 };
-    copy_slice(&from[done..], &mut to[done..]);
-}
-
-/// Copies as many whole lines as there are, and returns their length.
-#[cfg(target_arch = "x86_64")]
-fn stream(from: &[u8], to: &mut [u8]) -> usize {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    let len = from.len().min(to.len()) / 64 * 64;
-    let (from, to) = (from.as_ptr().cast::<__m128i>(), to.as_mut_ptr().cast::<__m128i>());
-    assert!(to.is_aligned());
-    // SAFETY: both slices hold `len` bytes, `to` is aligned, and the fence follows the stores.
-    unsafe {
-        for index in 0..len / 16 {
-            _mm_stream_si128(to.add(index), _mm_loadu_si128(from.add(index)));
-        }
-        _mm_sfence();
-    }
-    len
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn stream(_from: &[u8], _to: &mut [u8]) -> usize {
-    0
 }
 
 #[cfg(test)]
