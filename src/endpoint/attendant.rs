@@ -134,6 +134,10 @@ impl Attendant {
                     self.serve(Some(GRACE))
                 }
                 (Duty::Watch(grace), _) if polled => Duty::Watch(longer(grace)),
+                // A long post is no absence, and stepping in would hold it up.
+                (Duty::Watch(grace), Woken::Timeout) if self.core.locked.is_held() => {
+                    Duty::Watch(longer(grace))
+                }
                 (_, Woken::Prompt) => Duty::Watch(GRACE),
                 (Duty::Watch(grace), Woken::Timeout) => self.serve(Some(grace)),
                 (Duty::Serve(_), _) => self.serve(Some(GRACE)),

@@ -148,6 +148,11 @@ impl<T> BiasedLock<T> {
         Guard { lock: self, seat: None, thread: PhantomData }
     }
 
+    /// Whether somebody seems to be inside just now.
+    pub fn is_held(&self) -> bool {
+        self.mutex.is_locked() || self.inside.iter().any(|seat| seat.load(Ordering::Relaxed))
+    }
+
     /// Waits until the favourite, if any, is out for good. Returns the favour as it was.
     fn withdraw_favour(&self) -> usize {
         let favour = self.favour.load(Ordering::Relaxed);
