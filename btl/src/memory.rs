@@ -59,6 +59,10 @@ pub unsafe extern "C" fn register(
     if access.is_empty() {
         return (&raw const LOCAL).cast_mut().cast();
     }
+    // Messages are registered without atomics.
+    if flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC != 0 {
+        host::note_window_memory(start.cast());
+    }
     // SAFETY: Open MPI keeps the memory until it deregisters it.
     match unsafe { host::endpoint().register(start.cast(), len, access, None) } {
         Ok(region) => {

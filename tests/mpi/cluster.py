@@ -1,6 +1,7 @@
 """Two simulated hosts, alpha and beta, joined by a veth pair.
 
 Each has its own network, hostname, /tmp, /dev/shm and home. They share one folder, as SHARED.
+On request a third, gamma, shares beta's network.
 The namespaces have no names: they go when the processes in them do.
 """
 
@@ -78,19 +79,25 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def boot(shared: Path, tagwire: Path, bridged: bool = False) -> Iterator[Cluster]:
+def boot(
+    shared: Path, tagwire: Path, bridged: bool = False, gamma: bool = False
+) -> Iterator[Cluster]:
     if run([*UNSHARE, "true"]).status != 0:
         cannot("two simulated hosts need the right to make namespaces: run as root")
     shutil.copy(tagwire, shared / "tagwire")
     (shared / "remote-shell").write_text(REMOTE_SHELL)
     (shared / "remote-shell").chmod(0o755)
-    names = ADDRESSES | {"localhost": "127.0.0.1"}
+    names = ADDRESSES | {"localhost": "127.0.0.1", "gamma": "10.77.0.3"}
     (shared / "hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
 
     with contextlib.ExitStack() as hosts:
         cluster = Cluster(shared, {})
-        for name in ADDRESSES:
-            command = [*UNSHARE, "sh", "-c", BOOT, "boot", name]
+        for name in [*ADDRESSES, *["gamma"] * gamma]:
+            enter = UNSHARE
+            if name == "gamma":
+                enter = ["nsenter", f"--target={cluster.pids['beta']}", "--net", "unshare"]
+                enter += UNSHARE[2:]
+            command = [*enter, "sh", "-c", BOOT, "boot", name]
             pipe = subprocess.PIPE
             host = hosts.enter_context(
                 subprocess.Popen(command, cwd=shared, stdin=pipe, stdout=pipe)

@@ -62,6 +62,15 @@ def test_every_kind_of_window_spans_hosts(cluster: Cluster, hosts: str) -> None:
     outcome.assert_carried_by("shm", "tcp")
 
 
+@pytest.mark.parametrize("hosts", ["alpha:2,beta:1,gamma:1", "alpha:1,beta:2,gamma:4"])
+def test_windows_reach_the_right_ranks_on_three_uneven_hosts(
+    tagwire: Tagwire, tmp_path: Path, hosts: str
+) -> None:
+    with boot(tmp_path, tagwire.path, gamma=True) as cluster:
+        compile_c(Path(__file__).with_name("programs") / "windows.c", cluster.shared)
+        cluster.mpirun(["--host", hosts, SHARED / "windows"]).assert_carried_by("shm", "tcp")
+
+
 def test_a_window_across_hosts_sums_atomics_exactly(cluster: Cluster) -> None:
     outcome = cluster.mpirun(["--host", "alpha:3,beta:2", build("window", cluster)])
     outcome.assert_carried_by("shm", "tcp")

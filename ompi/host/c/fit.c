@@ -15,13 +15,10 @@ static size_t size_of_variable(const void *address) {
 #define VARIABLE(name) {#name, sizeof(name), size_of_variable(&name)}
 
 bool tagwire_misfit(char *reason, size_t room) {
-    char host[MPI_MAX_LIBRARY_VERSION_STRING];
-    int len, major = 0, minor = 0, patch = 0;
-    PMPI_Get_library_version(host, &len);
-    sscanf(host, "Open MPI v%d.%d.%d", &major, &minor, &patch);
-    len = snprintf(reason, room, "built for Open MPI %d.%d.%d, and this is %d.%d.%d", OMPI_MAJOR_VERSION,
-                   OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION, major, minor, patch);
-    if (major != OMPI_MAJOR_VERSION || minor != OMPI_MINOR_VERSION) return true;
+    struct tagwire_version host = tagwire_running_version();
+    int len = snprintf(reason, room, "built for Open MPI %d.%d.%d, and this is %d.%d.%d", OMPI_MAJOR_VERSION,
+                       OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION, host.major, host.minor, host.patch);
+    if (host.major != OMPI_MAJOR_VERSION || host.minor != OMPI_MINOR_VERSION) return true;
 
     /* Convertors, processes and BTL modules vary only past the fields that the components use. */
     const struct {

@@ -48,6 +48,15 @@ opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank) {
 
 bool tagwire_spans_hosts(ompi_communicator_t *comm) { return ompi_group_have_remote_peers(comm->c_local_group); }
 
+int tagwire_first_rank_on_host(ompi_communicator_t *comm) {
+    for (int rank = 0; rank < comm->c_my_rank; rank++) {
+        /* Processes on this host always exist. */
+        ompi_proc_t *proc = ompi_group_peer_lookup_existing(comm->c_local_group, rank);
+        if (proc && OPAL_PROC_ON_LOCAL_NODE(proc->super.proc_flags)) return rank;
+    }
+    return comm->c_my_rank;
+}
+
 int tagwire_allgather(ompi_communicator_t *comm, void *entries, int entry_len) {
     return comm->c_coll->coll_allgather(MPI_IN_PLACE, 0, MPI_BYTE, entries, entry_len, MPI_BYTE, comm,
                                         comm->c_coll->coll_allgather_module);

@@ -36,6 +36,7 @@ void tagwire_set_default(const char *name, const void *value, size_t size);
 
 opal_process_name_t tagwire_name_of_rank(ompi_group_t *group, int rank);
 bool tagwire_spans_hosts(ompi_communicator_t *comm);
+int tagwire_first_rank_on_host(ompi_communicator_t *comm);
 int tagwire_allgather(ompi_communicator_t *comm, void *entries, int entry_len);
 ompi_osc_base_component_t *tagwire_osc_rdma(void);
 opal_object_t *tagwire_new(opal_class_t *class);

@@ -110,3 +110,14 @@ bool tagwire_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag, void *b
     if (handler.cbfunc) call(handler, btl, tag, &segment);
     return handler.cbfunc;
 }
+
+struct tagwire_version tagwire_running_version(void) {
+    char text[MPI_MAX_LIBRARY_VERSION_STRING];
+    struct tagwire_version release = {0};
+    int len;
+    PMPI_Get_library_version(text, &len);
+    sscanf(text, "Open MPI v%d.%d.%d", &release.major, &release.minor, &release.patch);
+    return release;
+}
+
+bool tagwire_misreads_window_directories(void) { return TAGWIRE_SERIES == 401 && tagwire_running_version().patch < 5; }

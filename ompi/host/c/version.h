@@ -43,5 +43,12 @@ int tagwire_fetch(opal_process_name_t name, uint8_t **bytes, size_t *len);
 /* Gives an active message to its handler, and says whether it has one. */
 bool tagwire_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag, void *bytes, size_t len);
 
+/* The release that is running, which may be another of the series than the headers'. */
+struct tagwire_version {
+    int major, minor, patch;
+};
+struct tagwire_version tagwire_running_version(void);
+bool tagwire_misreads_window_directories(void);
+
 /* What this job has turned on that the components cannot serve, and how to turn it off; or NULL. */
 const char *tagwire_obstacle(void);

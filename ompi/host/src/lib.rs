@@ -25,7 +25,7 @@ pub use datatype::Payload;
 pub use endpoint::endpoint;
 pub use lifecycle::{acquire, is_open, release};
 pub use object::{context_id, has_context_id, release_object, retain_object};
-pub use osc_rdma::prepare_osc_rdma;
+pub use osc_rdma::{note_window_memory, prepare_osc_rdma, watch_registrations};
 pub use peers::{Ranks, explain, peer_named};
 pub use progress::{Handler, progress, wait_settling, wait_until};
 pub use report::{fail_job, report};

@@ -1,10 +1,23 @@
-//! The settings that `osc/rdma` needs over the BTL, however the job was launched.
+//! What `osc/rdma` needs over the BTL, however the job was launched.
 
-use std::ffi::c_ulong;
+use std::{cell::Cell, ffi::c_ulong, ptr::NonNull};
 
 use crate::sys::tagwire_set_default;
 
-/// Makes those that the user has not.
+thread_local!(static FIRST_REGISTERED: Cell<Option<NonNull<u8>>> = const { Cell::new(None) });
+
+/// The BTL has registered memory for a window.
+pub fn note_window_memory(start: *mut u8) {
+    FIRST_REGISTERED.set(FIRST_REGISTERED.get().or(NonNull::new(start)));
+}
+
+/// Calls `make_window`, and also returns the first memory that it had registered.
+pub fn watch_registrations<R>(make_window: impl FnOnce() -> R) -> (R, Option<NonNull<u8>>) {
+    FIRST_REGISTERED.set(None);
+    (make_window(), FIRST_REGISTERED.get())
+}
+
+/// Makes the settings that the user has not.
 ///
 /// # Safety
 /// The first call is in `MPI_Init`, once all frameworks are open, as they are when processes are added.

@@ -7,8 +7,10 @@
 mod accumulate;
 mod calls;
 mod copies;
+mod directory;
 mod epochs;
 mod flight;
+mod gather;
 mod window;
 
 use std::ffi::{c_int, c_void};
@@ -55,9 +57,9 @@ unsafe extern "C" fn query(
     // SAFETY: these are Open MPI's arguments, passed on.
     unsafe {
         // Ranks on one host map each other's allocated memory, and need no round trip at all.
-        // Only osc/rdma knows what is attached to a dynamic window.
         let gains = flavor == MPI_WIN_FLAVOR_CREATE
-            || (flavor == MPI_WIN_FLAVOR_ALLOCATE && tagwire_spans_hosts(comm));
+            || (flavor == MPI_WIN_FLAVOR_ALLOCATE && tagwire_spans_hosts(comm))
+            || (flavor == MPI_WIN_FLAVOR_DYNAMIC && directory::is_at_risk(comm));
         let query = tagwire_osc_rdma().as_ref().and_then(|rdma| rdma.osc_query).filter(|_| gains);
         match query.map(|query| query(win, base, size, unit, comm, info, flavor)) {
             Some(priority @ 0..) => priority + 1,
@@ -79,13 +81,20 @@ unsafe extern "C" fn select(
     // SAFETY: these are Open MPI's arguments, and `query` found osc/rdma.
     unsafe {
         let select = (*tagwire_osc_rdma()).osc_select.expect("every component can be selected");
-        let status = select(win, base, size, unit, comm, info, flavor, model);
+        let (status, first_registered) =
+            host::watch_registrations(|| select(win, base, size, unit, comm, info, flavor, model));
         if status != OPAL_SUCCESS {
             return status;
         }
-        if let Err(error) = window::open(win, (*base).cast(), size, unit as u32, comm) {
-            host::fail_job(format_args!("cannot make a window: {error}"));
+        let fail = |error| host::fail_job(format_args!("cannot make a window: {error}"));
+        if directory::is_at_risk(comm) {
+            directory::repair(comm, first_registered).unwrap_or_else(fail);
         }
+        // Only osc/rdma knows what is attached to a dynamic window.
+        if flavor == MPI_WIN_FLAVOR_DYNAMIC {
+            return OPAL_SUCCESS;
+        }
+        window::open(win, (*base).cast(), size, unit as u32, comm).unwrap_or_else(fail);
         let module = &mut *(*win).w_osc_module;
         module.osc_free = Some(window::close);
         calls::install(module);

@@ -7,15 +7,18 @@ use std::{
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed},
 };
 
-use tagwire::{Access, Error, ErrorKind, Key, Region, Result, Target};
+use tagwire::{Access, Key, Region, Result, Target};
 use tagwire_ompi_host::{self as host, Guarded, Payload, Ranks, sys::*};
 
-use crate::flight::{Flight, fail};
+use crate::{
+    flight::{Flight, fail},
+    gather::all_gather,
+};
 
 pub const COMPLETE: &str = "osc/rdma has every function";
 
 /// One rank's memory.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Exposed {
     pub key: u64,
@@ -179,18 +182,14 @@ pub unsafe fn open(
     unsafe {
         let register = || host::endpoint().register(start, len, Access::READ | Access::WRITE, None);
         let region = (len > 0).then(register).transpose()?;
-        let size = (*(*comm).c_local_group).grp_proc_count as usize;
-        let mut exposed = vec![Exposed::default(); size];
-        exposed[(*comm).c_my_rank as usize] = Exposed {
+        let mine = Exposed {
             key: region.as_ref().map_or(0, |region| region.key().0),
             start: start.addr() as u64,
             len: len as u64,
             unit: unit.into(),
         };
-        let entry_len = size_of::<Exposed>() as c_int;
-        if tagwire_allgather(comm, exposed.as_mut_ptr().cast(), entry_len) != OPAL_SUCCESS {
-            return Err(Error::new(ErrorKind::PeerLost, "a rank did not take part"));
-        }
+        let exposed = all_gather(comm, mine)?;
+        let size = exposed.len();
         let (rdma, ranks) = (*(*win).w_osc_module, Ranks::new(size));
         let allowed = (0..size).map(|_| AtomicU64::new(0)).collect();
         let (my_rank, flight, epoch) = ((*comm).c_my_rank, Flight::new(), AtomicU64::new(1));
