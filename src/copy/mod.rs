@@ -97,6 +97,29 @@ pub(crate) fn is_awkward(from: *const u8, to: *const u8) -> bool {
     }
 }
 
+/// Whether this is a processor on which [`evict`] is known to pay at times.
+#[inline]
+pub(crate) fn can_evict() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return *zen::EVICTS;
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Drops the lines of `bytes` from the caches, if [`can_evict`].
+pub(crate) fn evict(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if can_evict() {
+        for line in bytes.chunks(64) {
+            // SAFETY: such a processor has the instruction, and it changes no byte.
+            unsafe {
+                std::arch::asm!("clflushopt [{}]", in(reg) line.as_ptr(), options(nostack, preserves_flags))
+            };
+        }
+    }
+    let _ = bytes;
+}
+
 /// As `copy_from_slice`.
 #[inline]
 pub(crate) fn copy_slice(from: &[u8], to: &mut [u8]) {

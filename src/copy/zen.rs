@@ -7,7 +7,8 @@
 
 use std::{
     arch::x86_64::{
-        __cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256,
+        __cpuid, __cpuid_count, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256,
+        _mm256_stream_si256,
     },
     ptr,
     sync::{
@@ -31,6 +32,14 @@ static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
     let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
     let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     vendor.to_le_bytes() == *b"Auth" && family == 0x19 && is_x86_feature_detected!("avx")
+});
+
+/// A virtual machine may hide `clflushopt`.
+pub static EVICTS: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: Zen 3 has this leaf.
+    #[allow(unused_unsafe, reason = "newer compilers know that")]
+    let features = || unsafe { __cpuid_count(7, 0).ebx };
+    *IS_ZEN_3 && features() & 1 << 23 != 0
 });
 
 #[inline]

@@ -6,6 +6,7 @@ use super::{
     arena::Arena,
     copier::Copier,
     courier::Mailbox,
+    eviction::Eviction,
     layout::{AREA, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
     sender::Sender,
@@ -13,6 +14,7 @@ use super::{
     tempo::Tempo,
 };
 use crate::{
+    copy::{can_evict, evict},
     frame::Header,
     hint::{prefetch, prefetch_to_write, rarely, ticks},
     provider::contract::{LinkIndex, Ring, Sink, Slot},
@@ -57,6 +59,7 @@ pub struct Link {
     /// The last look at the ring found a frame.
     pub behind: bool,
     pub tempo: Tempo,
+    pub eviction: Eviction,
     /// The ring was full, and stayed so for a while.
     pub stuck: bool,
     pub read_at_last_body: u32,
@@ -162,7 +165,14 @@ impl Link {
                         prefetch(rx.ring.line(reader.position().wrapping_add(READ_AHEAD)));
                     }
                     let body = body_of(frame, LONGEST, rx, peer)?;
-                    Some((take(&*header_of(frame), body, &mut back)?, body.len()))
+                    let taken = take(&*header_of(frame), body, &mut back)?;
+                    if body.len() > INLINE
+                        && can_evict()
+                        && self.eviction.follows(body.len(), ticks)
+                    {
+                        evict(body);
+                    }
+                    Some((taken, body.len()))
                 },
             )
         }?;

@@ -9,6 +9,7 @@ mod arena;
 mod copier;
 mod courier;
 mod doorbell;
+mod eviction;
 #[cfg(any(test, feature = "fuzz"))]
 pub(super) mod fuzz;
 mod layout;

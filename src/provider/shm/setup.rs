@@ -181,6 +181,7 @@ impl Shm {
             wake_due: false,
             behind: false,
             tempo: Default::default(),
+            eviction: Default::default(),
             read_at_last_body: 0,
             stuck: false,
             mailbox,
