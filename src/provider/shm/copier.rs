@@ -9,7 +9,10 @@ use std::{
     time::Instant,
 };
 
-use crate::copy::{STRING, copy_slice, overwrite, stream};
+use crate::copy::{
+    STRING, copy_slice,
+    lines::{overwrite, stream},
+};
 
 /// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
 pub const OWNED_AHEAD: usize = STRING;

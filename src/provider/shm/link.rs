@@ -14,7 +14,7 @@ use super::{
     tempo::Tempo,
 };
 use crate::{
-    copy::{can_evict, evict},
+    copy::lines::{can_evict, evict},
     frame::Header,
     hint::{prefetch, prefetch_to_write, rarely, ticks},
     provider::contract::{LinkIndex, Ring, Sink, Slot},

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use socket2::Socket;
@@ -32,6 +32,8 @@ pub(super) struct Link {
     pub broken: Option<io::Error>,
     /// The last round in which it sent a frame.
     pub round: u64,
+    /// When its last write of a long frame ended.
+    pub wrote_long_at: Option<Instant>,
     /// Whether it is in `Tcp::holding`.
     pub holding: bool,
     /// Whether it is in `Tcp::active`.
@@ -67,6 +69,7 @@ impl Link {
             watchdog: Watchdog::new(socket, timeout),
             broken: None,
             round: 0,
+            wrote_long_at: None,
             holding: false,
             active: false,
             misses: 0,

@@ -48,6 +48,8 @@ use crate::{
 const SMALL_BODY: usize = 16 << 10;
 /// A burst is written out whenever this much is held.
 const BATCH: usize = 48 << 10;
+/// Long frames that follow each other this closely are a burst, with no other work between them.
+const BURST_GAP: Duration = Duration::from_micros(25);
 /// A message in pieces is read straight into its buffer, and long writes are the cheapest.
 const COSTS: Costs = Costs { frame: SMALL_BODY, eager: MAX_BODY };
 /// For payloads that are packed first: small enough to stay in cache.
@@ -250,7 +252,11 @@ impl Transport for Tcp {
         let (socket, pool) = (self.board.socket(index), &mut self.pool);
         let outcome = match body.as_slice() {
             Some(bytes) if bytes.len() > SMALL_BODY => {
-                link.outbox.send_through(socket, header, bytes, !first, pool)
+                let in_burst =
+                    link.wrote_long_at.is_some_and(|at| !first && at.elapsed() < BURST_GAP);
+                let outcome = link.outbox.send_through(socket, header, bytes, in_burst, pool);
+                link.wrote_long_at = Some(Instant::now());
+                outcome
             }
             _ => {
                 link.outbox.hold(header, body, pool);

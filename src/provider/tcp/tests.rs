@@ -344,11 +344,15 @@ fn a_body_moves_to_a_place_that_turns_up_midway() {
 #[test]
 fn in_a_burst_the_end_of_a_long_frame_waits_for_the_next_write() {
     let (mut a, mut b) = pair(&[]);
-    let packet = outbox::packet_len(a.tcp.board.socket(0));
-    let len = |id| if id == 0 { 8 } else { packet };
-    assert!(a.send(0, len(0)) && a.send(1, len(1)) && a.tcp.unfinished());
-    run([&mut a, &mut b], |[_, b]| b.seen.frames.len() == 2);
-    b.assert_got(0..2, len);
+    let packet = |side: &Side| outbox::packet_len(side.tcp.board.socket(0));
+    let mut lens = vec![8, packet(&a)];
+    assert!(a.send(0, lens[0]) && a.send(1, lens[1]) && !a.tcp.unfinished(), "this is no burst");
+    run([&mut b], |[b]| b.seen.frames.len() == 2);
+    a.tcp.links[0].as_mut().unwrap().wrote_long_at = Some(Instant::now() + Duration::from_secs(60));
+    lens.push(packet(&a));
+    assert!(a.send(2, lens[2]) && a.tcp.unfinished());
+    run([&mut a, &mut b], |[_, b]| b.seen.frames.len() == 3);
+    b.assert_got(0..3, |id| lens[id as usize]);
 }
 
 #[test]
