@@ -18,6 +18,8 @@ pub const ONE_MEETING: usize = 32 << 10;
 
 /// From this many bytes on, a pair is better off folding half each: it reads its input only once.
 const WORTH_HALVING: usize = 48 << 10;
+/// So much of its input, and both slabs, stay in a core's own cache until the result is written.
+const PAIR_CHUNK: usize = 128 << 10;
 
 impl Plan<'_> {
     #[inline]
@@ -138,7 +140,7 @@ impl Plan<'_> {
     /// Each of a pair folds half of each chunk, and returns the result in the lines that it came in.
     fn all_reduce_in_halves(&mut self, locals: Circle<'_>, job: Job) {
         let (me, other, len) = (locals.me, 1 - locals.me, job.input.len);
-        let most = 2 * self.capacity();
+        let most = PAIR_CHUNK.min(2 * self.capacity());
         for chunk in pieces(len, most).map(|at| within(&(0..len), at, most)) {
             let (own, theirs) = (cell(&chunk, 2, me), cell(&chunk, 2, other));
             let slabs = self.slabs(most);
