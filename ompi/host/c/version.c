@@ -113,11 +113,11 @@ bool tagwire_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag, void *b
 
 struct tagwire_version tagwire_running_version(void) {
     char text[MPI_MAX_LIBRARY_VERSION_STRING];
-    struct tagwire_version release = {0};
+    struct tagwire_version version = {0};
     int len;
     PMPI_Get_library_version(text, &len);
-    sscanf(text, "Open MPI v%d.%d.%d", &release.major, &release.minor, &release.patch);
-    return release;
+    sscanf(text, "Open MPI v%d.%d.%d", &version.major, &version.minor, &version.patch);
+    return version;
 }
 
 bool tagwire_misreads_window_directories(void) { return TAGWIRE_SERIES == 401 && tagwire_running_version().patch < 5; }

@@ -1,7 +1,7 @@
 //! Repairs `osc/rdma`'s directory of where each rank of a window lives.
 //!
 //! The first rank of each host keeps a share of it. Up to Open MPI 4.1.4, `osc/rdma` fills the shares
-//! by one formula and reads them by another, which agree only on two hosts or on evenly shared ones.
+//! by one formula and reads them by another, which can differ on three or more hosts.
 
 use std::{ffi::c_int, ptr::NonNull};
 

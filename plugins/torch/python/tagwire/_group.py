@@ -243,7 +243,7 @@ _OPS = (ReduceOp, ReduceOp.RedOpType)
 def _op(opts: Any, op: Any = None) -> Op:
     if op is None:
         op = ReduceOp.SUM if opts is None else opts.reduceOp
-    kind: Op = op.op if type(op) is ReduceOp else op
+    kind: Op = op if type(op) is ReduceOp.RedOpType else op.op
     return kind
 
 
