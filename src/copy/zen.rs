@@ -121,11 +121,12 @@ mod tests {
         let source: Vec<u8> = (0..WORTH_SPLITTING + 400).map(|at| (at % 251) as u8).collect();
         let lengths = (0..300).chain(WORTH_SPLITTING..WORTH_SPLITTING + 300);
         for (len, skip) in lengths.flat_map(|len| (1..34).map(move |skip| (len, skip))) {
-            let vectors = [copy_as_vectors::<false>, copy_as_vectors::<true>][(len + skip) % 2];
-            let (from, mut target) = (&source[len % 7..][..len], vec![0xff; len + 40]);
-            // SAFETY: both hold `len` bytes, and the processor has AVX.
-            unsafe { vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
-            assert_eq!(target[skip - 1..=skip + len], [&[0xff], from, &[0xff]].concat());
+            for vectors in [copy_as_vectors::<false>, copy_as_vectors::<true>] {
+                let (from, mut target) = (&source[len % 7..][..len], vec![0xff; len + 40]);
+                // SAFETY: both hold `len` bytes, and the processor has AVX.
+                unsafe { vectors(from.as_ptr(), target[skip..].as_mut_ptr(), len) };
+                assert_eq!(target[skip - 1..=skip + len], [&[0xff], from, &[0xff]].concat());
+            }
         }
     }
 }

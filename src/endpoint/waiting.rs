@@ -255,21 +255,19 @@ impl Wait {
     #[inline(never)]
     fn pause(&mut self, endpoint: &Endpoint) -> bool {
         thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-        let (inner, now) = (&*endpoint.inner, Instant::now());
+        let (core, now) = (&*endpoint.core, Instant::now());
         let waited = now - *self.started.get_or_insert(now);
         let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(waited));
         if left.is_zero() {
             return false;
         }
-        let (activity, crowded) = (
-            inner.core.activity.load(Ordering::Relaxed),
-            inner.core.crowded.load(Ordering::Relaxed),
-        );
+        let (activity, crowded) =
+            (core.activity.load(Ordering::Relaxed), core.crowded.load(Ordering::Relaxed));
         let quiet =
             self.quiet_since.filter(|&(_, seen)| seen == activity).map(|(since, _)| now - since);
         let patience = if crowded { CROWDED_PATIENCE } else { PATIENCE };
         match quiet {
-            Some(quiet) if quiet >= patience && inner.core.prompt.is_some() => {
+            Some(quiet) if quiet >= patience && core.prompt.is_some() => {
                 if std::mem::take(&mut self.enlisted) {
                     endpoint.hand_over();
                     thread::park_timeout(left.min(Duration::from_secs(3600)));

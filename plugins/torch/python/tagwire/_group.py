@@ -236,7 +236,7 @@ class ProcessGroupTagwire(dist.ProcessGroup):
         return self
 
 
-# Tested by `type`: their metaclass makes `isinstance` take a tenth of a small call.
+# Tested by `type`: their metaclass makes `isinstance` slow.
 _OPS = (ReduceOp, ReduceOp.RedOpType)
 
 
