@@ -14,8 +14,12 @@ const LONGEST: usize = 4 << 20;
 /// With this setting each host gets a container bridge too, at the same address.
 const EVERY_DEVICE: (&str, &str) = ("TAGWIRE_IFACE", "all");
 
+fn succeeds(script: &str) -> bool {
+    Command::new("sh").args(["-ec", script]).status().unwrap().success()
+}
+
 fn shell(script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+    assert!(succeeds(script), "{script}");
 }
 
 fn unshared(options: &[&str]) -> Command {
@@ -56,7 +60,16 @@ impl Near {
             "flush ruleset; table inet faults {{ chain arrival {{ \
              type filter hook prerouting priority 0; {rule} }}; }}"
         );
-        shell(&format!("nft '{rules}'; nsenter -t {} -n nft '{rules}'", self.far.id()));
+        shell(&self.at_both_hosts(&format!("nft '{rules}'")));
+    }
+
+    /// Whether each host has dropped a packet since [`Self::drop_packets`].
+    fn both_have_dropped(&self) -> bool {
+        succeeds(&self.at_both_hosts("nft list ruleset | grep -q 'packets [1-9]'"))
+    }
+
+    fn at_both_hosts(&self, command: &str) -> String {
+        format!("{command}; nsenter -t {} -n {command}", self.far.id())
     }
 }
 
@@ -128,12 +141,15 @@ fn between_hosts(
 #[apply(over_udp)]
 fn datagrams_arrive_once_and_in_order_though_the_network_drops_some(_on: Fabric) {
     between_hosts("udp", 1, &[], |near| {
+        // Else a dropped packet would be a whole run of datagrams, and most would be spared.
+        shell(&near.at_both_hosts("ip link set rail0 gso_max_segs 1"));
         for percent in [1, 10] {
-            // Else a dropped packet would be a whole run of datagrams, and most would be spared.
-            shell("ip link set rail0 gso_max_segs 1");
             near.drop_packets(Some(&format!("meta l4proto udp numgen random mod 100 < {percent}")));
-            (0..21).for_each(|n| near.echo(n, SIZES[n % SIZES.len()]));
-            shell("nft list ruleset | grep -q 'packets [1-9]'");
+            // Chance may spare a whole round.
+            eventually("each host to drop a datagram", || {
+                (0..21).for_each(|n| near.echo(n, SIZES[n % SIZES.len()]));
+                near.both_have_dropped().then_some(())
+            });
         }
     });
 }
