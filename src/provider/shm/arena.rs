@@ -26,6 +26,12 @@ impl Arena {
         }
     }
 
+    /// Where `len` more bytes will start, if there is room by then.
+    #[inline]
+    pub fn next_start(&self, len: usize) -> usize {
+        if self.head + len <= self.capacity { self.head } else { 0 }
+    }
+
     /// Finds `len` contiguous bytes for the cell at `cell`, and returns their offset.
     #[inline]
     pub fn take(&mut self, cell: u32, len: usize) -> Option<usize> {

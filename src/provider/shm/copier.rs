@@ -10,12 +10,12 @@ use std::{
 };
 
 use crate::copy::{
-    STRING, copy_slice,
+    copy_slice,
     lines::{overwrite, stream},
 };
 
 /// The lines for a body up to this long are best owned beforehand. Longer ones are written whole.
-pub const OWNED_AHEAD: usize = STRING;
+pub const OWNED_AHEAD: usize = 3 << 10;
 /// A copy up to this long is not worth the fence that streaming needs.
 const BRIEF: usize = 1024;
 /// That fence weighs on shorter copies than this, so they are timed apart.

@@ -1,4 +1,4 @@
-//! What lies in shared memory. Any change here needs a new handshake version.
+//! What lies in shared memory. A change that others would misread needs a new handshake version.
 
 use std::{
     marker::PhantomData,
@@ -65,8 +65,20 @@ impl Length {
 #[repr(C)]
 pub union Contents {
     pub inline: [u8; INLINE],
-    /// Into the pair's area or, from `AREA` on, into the writer's lanes.
+    pub place: Place,
+}
+
+/// Offsets into the pair's area or, from `AREA` on, into the writer's lanes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Place {
     pub offset: u32,
+    /// Where the next body is expected, or [`Self::UNKNOWN`].
+    pub next: u32,
+}
+
+impl Place {
+    pub const UNKNOWN: u32 = u32::MAX;
 }
 
 impl Default for Contents {

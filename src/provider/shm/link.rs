@@ -7,6 +7,7 @@ use super::{
     copier::Copier,
     courier::Mailbox,
     eviction::Eviction,
+    forecast::Forecast,
     layout::{AREA, Frame, Home, INLINE, LANE, LANES, Pair, Segment},
     ring::{Reader, Writer},
     sender::Sender,
@@ -27,9 +28,6 @@ const BATCH: u32 = 64;
 const READ_AHEAD: u32 = 8;
 /// About a microsecond of looks at a cell.
 const LINGER: u32 = 4096;
-
-/// For an offer within a poll, which has heeded the tempo already.
-const AT_ONCE: Option<fn() -> bool> = None;
 
 pub struct Lane {
     pub index: usize,
@@ -59,6 +57,8 @@ pub struct Link {
     /// The last look at the ring found a frame.
     pub behind: bool,
     pub tempo: Tempo,
+    pub next_in: Forecast,
+    pub next_out: Forecast,
     pub eviction: Eviction,
     /// The ring was full, and stayed so for a while.
     pub stuck: bool,
@@ -97,6 +97,15 @@ impl Link {
         }
     }
 
+    /// The offset that [`Self::place`] is likely to return next.
+    #[inline]
+    pub fn next_place(&self, len: usize) -> usize {
+        match &self.lane {
+            Some(lane) => AREA + lane.index * LANE + lane.arena.next_start(len),
+            None => self.area.next_start(len),
+        }
+    }
+
     #[inline(always)]
     pub fn sender(&mut self) -> Sender<'_> {
         let Self { tx, writer, peer, bell, wake_due, .. } = self;
@@ -117,6 +126,16 @@ impl Link {
         self.reader.is_ready(&self.rx.ring)
     }
 
+    /// As [`Self::is_ready`], for one who waits for a frame. It heeds the tempo and the forecast.
+    #[inline(always)]
+    pub fn look(&mut self) -> bool {
+        let reader = self.reader;
+        self.tempo.allows_look(ticks, || self.next_in.lines(reader.position(), prefetch)) && {
+            self.next_in.lines_to_poll(reader.position(), prefetch);
+            reader.is_ready(&self.rx.ring)
+        }
+    }
+
     /// The ring is full. Returns whether the reader has made room within a moment, which is far
     /// cheaper than queuing. Once it has not, there is no more waiting until it has.
     #[cold]
@@ -128,27 +147,54 @@ impl Link {
     }
 
     /// Offers the next frame, if there is a sound one of up to `LONGEST` bytes, to `take`. It stays
-    /// in the ring unless `take` returns something. `lingers` says whether to wait a moment for one.
+    /// in the ring unless `take` returns something.
     #[inline(always)]
-    pub fn offer<const LONGEST: usize, R>(
+    fn offer<const LONGEST: usize, R>(
         &mut self,
-        lingers: Option<impl FnOnce() -> bool>,
         take: impl FnOnce(&Header, &[u8], &mut Sender<'_>) -> Option<R>,
     ) -> Option<R> {
         // A copy can stay in a register across the ring's atomic loads.
-        let (rx, peer, mut reader) = (&*self.rx, &*self.peer, self.reader);
-        let heeds_tempo = lingers.is_some();
-        let mut look =
-            || (!heeds_tempo || self.tempo.allows_look(ticks)) && reader.is_ready(&rx.ring);
-        if !look() {
+        let reader = self.reader;
+        if !reader.is_ready(&self.rx.ring) {
             rarely();
             self.behind = false;
-            (lingers?() && (0..LINGER).any(|_| look())).then_some(())?;
+            return None;
         }
+        // SAFETY: the ring is ready.
+        unsafe { self.offer_ready::<LONGEST, R>(reader, take) }
+    }
+
+    /// The same, for one who waits for the frame: a moment longer, if `lingers`.
+    #[inline(always)]
+    pub fn offer_awaited<const LONGEST: usize, R>(
+        &mut self,
+        lingers: impl FnOnce() -> bool,
+        take: impl FnOnce(&Header, &[u8], &mut Sender<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let reader = self.reader;
+        if !self.look() {
+            rarely();
+            self.behind = false;
+            (lingers() && (0..LINGER).any(|_| self.look())).then_some(())?;
+        }
+        // SAFETY: the ring is ready.
+        unsafe { self.offer_ready::<LONGEST, R>(reader, take) }
+    }
+
+    /// # Safety
+    /// The ring is ready, and `reader` is a copy of the link's.
+    #[inline(always)]
+    unsafe fn offer_ready<const LONGEST: usize, R>(
+        &mut self,
+        mut reader: Reader,
+        take: impl FnOnce(&Header, &[u8], &mut Sender<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let (rx, peer) = (&*self.rx, &*self.peer);
         if !self.behind {
             // A lone frame's successors are not written yet, but it is likely to be answered, and
-            // the answer's cell can be on its way here meanwhile.
+            // the answer's lines can be on its way here meanwhile.
             prefetch_to_write(self.tx.ring.line(self.writer.position()));
+            self.next_out.lines(self.writer.position(), prefetch_to_write);
             self.tempo.heard = true;
         }
         let (writer, wake_due) = (&mut self.writer, &mut self.wake_due);
@@ -166,11 +212,15 @@ impl Link {
                     }
                     let body = body_of(frame, LONGEST, rx, peer)?;
                     let taken = take(&*header_of(frame), body, &mut back)?;
-                    if body.len() > INLINE
-                        && can_evict()
-                        && self.eviction.follows(body.len(), ticks)
-                    {
-                        evict(body);
+                    if body.len() > INLINE {
+                        let next = (*frame).body.place.next as usize;
+                        if let Some(next) = locate(rx, peer, next, body.len()) {
+                            let cell = reader.position().wrapping_add(1);
+                            self.next_in = Forecast::new(cell, next, body.len());
+                        }
+                        if can_evict() && self.eviction.follows(body.len(), ticks) {
+                            evict(body);
+                        }
                     }
                     Some((taken, body.len()))
                 },
@@ -202,7 +252,6 @@ impl Link {
         for delivered in 0..BATCH {
             let written = self.writer.position();
             let sated = self.offer::<LANE, _>(
-                AT_ONCE,
                 #[inline(always)]
                 |header, body, back| {
                     sink.frame_with_way_back(index, slot, header, body, back);
@@ -233,7 +282,6 @@ impl Ring for Link {
     #[inline(always)]
     fn offer_short<R>(&mut self, take: impl FnOnce(&Header, &[u8]) -> Option<R>) -> Option<R> {
         self.offer::<INLINE, _>(
-            AT_ONCE,
             #[inline(always)]
             |header, body, _| take(header, body),
         )
@@ -270,7 +318,7 @@ unsafe fn body_of<'a>(
         let start = if len <= INLINE {
             (&raw const (*frame).body.inline).cast()
         } else if len <= longest.min(LANE) {
-            locate(pair, home, (*frame).body.offset as usize, len)?.cast_const()
+            locate(pair, home, (*frame).body.place.offset as usize, len)?.cast_const()
         } else {
             return None;
         };

@@ -10,6 +10,7 @@ mod copier;
 mod courier;
 mod doorbell;
 mod eviction;
+mod forecast;
 #[cfg(any(test, feature = "fuzz"))]
 pub(super) mod fuzz;
 mod layout;
@@ -41,7 +42,7 @@ use super::{
 };
 use crate::{address::Address, buffer::Buffer, frame::Header, hint::rarely, memory::MemoryFile};
 
-const COSTS: Costs = Costs { frame: 16 << 10, eager: 64 << 10 };
+const COSTS: Costs = Costs { frame: 32 << 10, eager: 64 << 10 };
 
 pub(crate) struct Shm {
     /// By index; `None` unless the link is up.

@@ -4,7 +4,6 @@ use super::{Shm, sync::Ordering};
 use crate::{
     barrier::Scope,
     frame::Header,
-    hint::ticks,
     provider::contract::{LinkIndex, Sink, Transport},
 };
 
@@ -22,7 +21,7 @@ impl Shm {
         while let Some(&index) = self.watched.get(next) {
             next += 1;
             let Some(link) = self.link(index) else { continue };
-            if (lazily && !link.tempo.allows_look(ticks)) || !link.is_ready() {
+            if !(if lazily { link.look() } else { link.is_ready() }) {
                 link.behind = false;
                 continue;
             }
@@ -45,8 +44,8 @@ impl Shm {
         take: impl FnOnce(&Header, &[u8]) -> Option<R>,
     ) -> Option<R> {
         let link = self.link(index).filter(|link| link.watched)?;
-        let taken = link.offer::<LONGEST, _>(
-            Some(lingers),
+        let taken = link.offer_awaited::<LONGEST, _>(
+            lingers,
             #[inline(always)]
             |header, body, _| take(header, body),
         )?;

@@ -181,6 +181,8 @@ impl Shm {
             wake_due: false,
             behind: false,
             tempo: Default::default(),
+            next_in: Default::default(),
+            next_out: Default::default(),
             eviction: Default::default(),
             read_at_last_body: 0,
             stuck: false,

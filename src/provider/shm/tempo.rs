@@ -46,15 +46,18 @@ impl Tempo {
         self.pausing
     }
 
-    /// False while there is time for other work first.
+    /// False while there is time for other work first. It calls `on_time` as a pause ends.
     #[inline(always)]
-    pub fn allows_look(&mut self, clock: impl Fn() -> u32) -> bool {
+    pub fn allows_look(&mut self, clock: impl Fn() -> u32, on_time: impl Fn()) -> bool {
         while self.pausing {
             let left = self.pause.saturating_sub(clock().wrapping_sub(self.spoke_at));
             if left > LAST_STRETCH {
                 return false;
             }
-            self.pausing = left > 0;
+            if left == 0 {
+                self.pausing = false;
+                on_time();
+            }
         }
         true
     }
@@ -106,7 +109,7 @@ mod tests {
         let mut take_turn = || {
             let start = now.get();
             tempo.take_turn(clock);
-            while !tempo.allows_look(clock) {}
+            while !tempo.allows_look(clock, || ()) {}
             let length = turn(now.get().wrapping_sub(start));
             now.set(start.wrapping_add(length));
             length
@@ -137,6 +140,6 @@ mod tests {
     #[test]
     fn a_clock_that_stands_still_never_pauses() {
         let mut tempo = Tempo::default();
-        assert!((0..100 * LAP).all(|_| !tempo.take_turn(|| 0) && tempo.allows_look(|| 0)));
+        assert!((0..100 * LAP).all(|_| !tempo.take_turn(|| 0) && tempo.allows_look(|| 0, || ())));
     }
 }

@@ -12,7 +12,8 @@ use super::{
     arena::Arena,
     copier::OWNED_AHEAD,
     courier,
-    layout::{AREA, INLINE, LANE, LANES},
+    forecast::Forecast,
+    layout::{AREA, INLINE, LANE, LANES, Place},
     link::{Lane, Link, locate},
     sync::{Ordering, fence},
 };
@@ -94,20 +95,29 @@ impl Shm {
                 }
             }
         }
+        // The next bodies are likely as long.
+        let foretold = (gap > 0).then(|| link.next_place(body.len() + gap));
+        let next = foretold.map_or(Place::UNKNOWN, |next| next as u32);
         // SAFETY: the ring has room, and any bytes are valid contents.
         let asleep = unsafe {
             link.sender().publish(*header, body.len(), |contents| match offset {
-                Some(offset) => contents.offset = offset,
+                Some(offset) => contents.place = Place { offset, next },
                 None => body.copy_to(&mut contents.inline),
             })
         };
         link.note_speech();
         if let Some(offset) = offset.filter(|_| link.copier.wants_lines(body.len())) {
-            // The next bodies are likely as long. Owning their lines saves them a trip to the reader.
+            // Owning the next bodies' lines saves them a trip to the reader.
             let len = body.len().next_multiple_of(64);
-            let ahead = if converses { len + gap } else { len * (STREAM_AHEAD / len).clamp(1, 4) };
-            if let Some(next) = locate(&link.tx, &self.home, offset as usize + ahead, len) {
-                (0..len).step_by(64).for_each(|at| prefetch_to_write(next.wrapping_add(at)));
+            let in_stream = || offset as usize + len * (STREAM_AHEAD / len).clamp(1, 4);
+            if let Some(at) = locate(&link.tx, &self.home, foretold.unwrap_or_else(in_stream), len)
+            {
+                let cell = link.writer.position();
+                let forecast = Forecast::new(cell, at, len);
+                forecast.lines(cell, prefetch_to_write);
+                if foretold.is_some() {
+                    link.next_out = forecast;
+                }
             }
         }
         if asleep {
