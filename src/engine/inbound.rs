@@ -6,7 +6,7 @@ use super::{
     wire::{self, Checked, Violation, require},
 };
 use crate::{
-    copy::{append, copy},
+    copy::{append, copy_piece},
     error::ErrorKind,
     frame::Header,
     provider::contract::Slot,
@@ -97,7 +97,7 @@ impl State {
             }
             Destination::Region { place, .. } => match self.regions.address(*place) {
                 // SAFETY: the region is open, and the whole put was checked against its length.
-                Some(start) => unsafe { copy(bytes.as_ptr(), start.add(offset), bytes.len()) },
+                Some(start) => unsafe { copy_piece(bytes.as_ptr(), start, offset, bytes.len()) },
                 None => transfer.to = Destination::Refused,
             },
             Destination::Discard | Destination::Refused => {}

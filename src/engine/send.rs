@@ -18,6 +18,9 @@ use crate::{
     tag::Tag,
 };
 
+/// A longer message that has to be packed goes in pieces, so that it is unpacked meanwhile.
+const PACKED_WHOLE: usize = 32 << 10;
+
 impl Engine {
     /// # Safety
     /// As for [`crate::Endpoint::send`].
@@ -36,7 +39,11 @@ impl Engine {
         let header = wire::message(wire::EAGER, group, tag, options.data);
         // SAFETY: the caller's promise.
         let body = unsafe { Body::new(&buffer, 0, buffer.len()) };
-        if self.may_be_eager(slot, buffer.len(), &options) && self.express(slot, &header, &body) {
+        let whole = buffer.len() <= PACKED_WHOLE || buffer.start().is_some();
+        if whole
+            && self.may_be_eager(slot, buffer.len(), &options)
+            && self.express(slot, &header, &body)
+        {
             return Ok(self.sent_eagerly(slot, buffer.len(), &options));
         }
         // SAFETY: the caller's promise.

@@ -34,7 +34,7 @@ use self::{
     layout::{Home, LANES, Segment},
     link::Link,
     setup::Opening,
-    writing::Loan,
+    writing::{LONGEST_BODY, Loan},
 };
 use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
@@ -42,7 +42,9 @@ use super::{
 };
 use crate::{address::Address, buffer::Buffer, frame::Header, hint::rarely, memory::MemoryFile};
 
-const COSTS: Costs = Costs { frame: 32 << 10, eager: 64 << 10 };
+/// Reading a body takes several times as long as writing it, so pieces gain little by overlapping
+/// the two, and each slows the reader. A frame is as long as the lane allows.
+const COSTS: Costs = Costs { frame: LONGEST_BODY, eager: LONGEST_BODY };
 
 pub(crate) struct Shm {
     /// By index; `None` unless the link is up.

@@ -24,6 +24,8 @@ use crate::{
     provider::contract::LinkIndex,
 };
 
+/// A lane holds enough of these that its writer and reader seldom wait for each other.
+pub const LONGEST_BODY: usize = LANE / 4;
 /// A link that sends only bodies up to this long gets by without a lane.
 const MODEST: usize = 256;
 /// A reader's processor fetches lines past the end of a body. In a conversation it has time to take
@@ -62,8 +64,8 @@ impl Shm {
             return AREA_PIECE;
         }
         // The reader starts after the first piece and ends after the last, so a transfer should
-        // have many, while each has a fixed cost.
-        (transfer.len() / 8).next_power_of_two().clamp(16 << 10, 64 << 10)
+        // have several, while each has a fixed cost.
+        (transfer.len() / 4).next_power_of_two().clamp(16 << 10, LONGEST_BODY)
     }
 
     #[inline(never)]
