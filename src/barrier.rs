@@ -19,7 +19,7 @@ static ENROLLING: AtomicBool = AtomicBool::new(false);
 /// Lets the process's endpoints open sooner, if it already has several threads.
 ///
 /// The kernel then takes some 20 ms to enrol it for the barriers that tagwire uses. This starts
-/// that on a short-lived thread, so that only a first link over shared memory may wait for it.
+/// that on a short-lived thread, and until it is done messages cost a little more.
 pub fn prepare_in_background() {
     if Scope::Process.is_enrolled() || ENROLLING.swap(true, Ordering::AcqRel) {
         return;
@@ -35,11 +35,8 @@ pub fn prepare_in_background() {
 }
 
 impl Scope {
-    /// Returns whether the kernel offers the barrier. If not, neither kind of fence may be used.
-    pub fn enrol(self) -> bool {
-        let offered = self.register();
-        ENROLLED[self as usize].store(offered, Ordering::Release);
-        offered
+    fn enrol(self) {
+        ENROLLED[self as usize].store(self.register(), Ordering::Release);
     }
 
     /// Enrols, unless [`prepare_in_background`] is about to.
@@ -49,6 +46,7 @@ impl Scope {
         }
     }
 
+    /// Until it is, neither kind of fence may be used. The kernel may not offer the barrier at all.
     pub fn is_enrolled(self) -> bool {
         ENROLLED[self as usize].load(Ordering::Acquire)
     }

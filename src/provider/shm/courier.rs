@@ -24,17 +24,14 @@ const REGION: u8 = 1;
 const FAREWELL: u8 = 2;
 /// Comes alone too, and says that its sender has mapped what the greeting brought.
 const ATTACHED: u8 = 3;
-/// The greeting is one byte too: this bit, then whether the sender has the host barrier, then its
-/// doorbell bit for the link.
+/// The greeting is one byte too: this bit, and the sender's doorbell bit for the link.
 const GREETING: u8 = 1 << 7;
-const HAS_BARRIER: u8 = 1 << 6;
 
 /// Opens each direction of a link.
 pub struct Greeting<File> {
     pub ring: File,
     pub home: File,
     pub bell: u32,
-    pub has_barrier: bool,
 }
 
 fn send(socket: &Socket, byte: u8, files: &[BorrowedFd<'_>]) -> Result<(), Errno> {
@@ -47,8 +44,7 @@ fn send(socket: &Socket, byte: u8, files: &[BorrowedFd<'_>]) -> Result<(), Errno
 }
 
 pub fn greet(socket: &Socket, greeting: Greeting<BorrowedFd<'_>>) -> Result<(), Errno> {
-    let barrier = if greeting.has_barrier { HAS_BARRIER } else { 0 };
-    send(socket, GREETING | barrier | (greeting.bell % 64) as u8, &[greeting.ring, greeting.home])
+    send(socket, GREETING | (greeting.bell % 64) as u8, &[greeting.ring, greeting.home])
 }
 
 pub fn confirm(socket: &Socket) {
@@ -105,14 +101,13 @@ impl Mailbox {
         }
     }
 
-    fn sort(&mut self, byte: Option<u8>, mut files: SmallVec<[OwnedFd; 2]>) {
+    fn sort(&mut self, byte: Option<u8>, mut files: SmallVec<OwnedFd, 2>) {
         match byte {
             None => self.hung_up = true,
             Some(REGION) => self.regions.extend(files),
             Some(FAREWELL) => self.farewell = files.pop(),
             Some(byte @ GREETING..) => {
-                let (bell, has_barrier) = (u32::from(byte % 64), byte & HAS_BARRIER != 0);
-                let greeting = |(home, ring)| Greeting { ring, home, bell, has_barrier };
+                let greeting = |(home, ring)| Greeting { ring, home, bell: u32::from(byte % 64) };
                 self.greeting =
                     Some(files.pop().zip(files.pop()).map(greeting).ok_or(Errno::MFILE));
             }

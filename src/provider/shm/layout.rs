@@ -93,6 +93,8 @@ pub struct Signals {
     pub watched: AtomicBool,
     /// The writer sleeps until there is room.
     pub writer_waits: AtomicBool,
+    /// The writer has enrolled for the host's barrier, which a link does not wait for.
+    pub writer_enrolled: AtomicBool,
 }
 
 /// One direction of a link.

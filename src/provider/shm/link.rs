@@ -1,6 +1,6 @@
 //! One link that is up: a ring each way.
 
-use std::{mem::offset_of, slice};
+use std::{hint::cold_path, mem::offset_of, slice};
 
 use super::{
     arena::Arena,
@@ -15,9 +15,10 @@ use super::{
     tempo::Tempo,
 };
 use crate::{
+    barrier::Scope,
     copy::lines::{can_evict, evict},
     frame::Header,
-    hint::{prefetch, prefetch_to_write, rarely, ticks},
+    hint::{prefetch, prefetch_to_write, ticks},
     provider::contract::{LinkIndex, Ring, Sink, Slot},
 };
 
@@ -46,8 +47,6 @@ pub struct Link {
     pub area: Arena,
     pub lane: Option<Lane>,
     pub copier: Copier,
-    /// Whether the peer's light fences pair with our heavy ones, so that its ring may be watched.
-    pub watchable: bool,
     pub watched: bool,
     /// The reader's position when last reviewed.
     pub reviewed: u32,
@@ -116,7 +115,7 @@ impl Link {
     #[inline(always)]
     pub fn note_speech(&mut self) {
         if self.tempo.heard {
-            rarely();
+            cold_path();
             self.behind &= !self.tempo.take_turn(ticks);
         }
     }
@@ -124,6 +123,11 @@ impl Link {
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         self.reader.is_ready(&self.rx.ring)
+    }
+
+    /// Whether the peer's light fences pair with our heavy ones, so that its ring may be watched.
+    pub fn is_watchable(&self) -> bool {
+        self.rx.signals.0.writer_enrolled.load(Ordering::Acquire) && Scope::Host.is_enrolled()
     }
 
     /// As [`Self::is_ready`], for one who waits for a frame. It heeds the tempo and the forecast.
@@ -156,7 +160,7 @@ impl Link {
         // A copy can stay in a register across the ring's atomic loads.
         let reader = self.reader;
         if !reader.is_ready(&self.rx.ring) {
-            rarely();
+            cold_path();
             self.behind = false;
             return None;
         }
@@ -173,7 +177,7 @@ impl Link {
     ) -> Option<R> {
         let reader = self.reader;
         if !self.look() {
-            rarely();
+            cold_path();
             self.behind = false;
             (lingers() && (0..LINGER).any(|_| self.look())).then_some(())?;
         }

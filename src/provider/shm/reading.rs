@@ -103,7 +103,7 @@ impl Shm {
         let ready = link.is_ready();
         let sound = !ready || link.drain(index, sink, false);
         let earned = link.reader.position().wrapping_sub(link.reviewed) >= EARN_WATCH;
-        if earned && link.watchable && self.watched.len() < MOST_WATCHED {
+        if earned && link.is_watchable() && self.watched.len() < MOST_WATCHED {
             link.watched = true;
             link.rx.signals.0.watched.store(true, Ordering::Relaxed);
             self.watched.push(index);

@@ -1,15 +1,17 @@
 //! Putting a frame in a link's ring.
 
+use std::hint::cold_path;
+
 use super::{
     layout::{Contents, Home, INLINE, Length, Pair},
     ring::Writer,
     sync::Ordering,
 };
 use crate::{
-    barrier,
+    barrier::{self, Scope},
     copy::copy_short,
     frame::Header,
-    hint::{prefetch, prefetch_to_write, rarely},
+    hint::{prefetch, prefetch_to_write},
     provider::contract::WayBack,
 };
 
@@ -73,8 +75,8 @@ impl Sender<'_> {
         if self.tx.signals.0.watched.load(Ordering::Relaxed) {
             return false;
         }
-        rarely();
-        self.peer.doorbell.ring(self.bell)
+        cold_path();
+        ring_bell(self.tx, self.peer, self.bell)
     }
 
     /// Publishes a frame if it fits in a cell that is known to be free, as [`Self::publish`] does.
@@ -91,6 +93,16 @@ impl Sender<'_> {
             )
         })
     }
+}
+
+/// Announces a frame on a ring that is not watched. Returns whether the reader has to be woken.
+#[inline(never)]
+fn ring_bell(tx: &Pair, peer: &Home, bell: u32) -> bool {
+    let enrolled = &tx.signals.0.writer_enrolled;
+    if !enrolled.load(Ordering::Relaxed) && Scope::Host.is_enrolled() {
+        enrolled.store(true, Ordering::Release);
+    }
+    peer.doorbell.ring(bell)
 }
 
 impl WayBack for Sender<'_> {

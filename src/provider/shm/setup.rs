@@ -37,7 +37,6 @@ struct Theirs {
     ring: Segment<Pair>,
     home: Segment<Home>,
     bell: u32,
-    has_barrier: bool,
 }
 
 impl Opening {
@@ -45,10 +44,10 @@ impl Opening {
     fn advance(&mut self, socket: &Socket) -> Result<Option<Theirs>> {
         self.mailbox.collect(socket);
         if let Some(greeting) = self.mailbox.greeting.take() {
-            let Greeting { ring, home, bell, has_barrier } =
+            let Greeting { ring, home, bell } =
                 greeting.map_err(|cause| sockets::failure("take a peer's ring", &cause.into()))?;
             let (ring, home) = (Segment::attach(ring.as_fd())?, Segment::attach(home.as_fd())?);
-            self.theirs = Some(Theirs { ring, home, bell, has_barrier });
+            self.theirs = Some(Theirs { ring, home, bell });
             courier::confirm(socket);
         }
         match self.theirs.take_if(|_| self.mailbox.confirmed) {
@@ -130,7 +129,7 @@ impl Shm {
     fn greet(&self, link: LinkIndex) -> Result<Segment<Pair>> {
         let (tx, file) = Segment::create()?;
         let (ring, home) = (file.as_fd(), self.home_file.as_fd());
-        let greeting = Greeting { ring, home, bell: link, has_barrier: Scope::Host.enrol() };
+        let greeting = Greeting { ring, home, bell: link };
         match courier::greet(self.board.socket(link), greeting) {
             // A hang-up is reported by reading.
             Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(tx),
@@ -174,7 +173,6 @@ impl Shm {
             area: Arena::new(AREA),
             lane: None,
             copier: Default::default(),
-            watchable: theirs.has_barrier && Scope::Host.enrol(),
             watched: false,
             reviewed: 0,
             refused: false,
