@@ -17,7 +17,7 @@ demo: setup-demo
 dist: setup-dist $(DIST_VENV)/ready
 	scripts/dist $(DIST_VENV) $(TARGET)
 
-test: lint check-macos test-rust test-mpi test-pytorch
+test: lint test-rust test-mpi test-pytorch
 
 lint: setup-test $(VENV)/ready
 	cargo fmt --all --check
@@ -56,6 +56,7 @@ sanitize: setup-test
 test-aarch64: setup-aarch64
 	scripts/cross aarch64
 
+# Like test-aarch64, it has rustup fetch another standard library.
 check-macos:
 	scripts/cross macos
 

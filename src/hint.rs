@@ -1,9 +1,4 @@
-//! Advice to the compiler and the processor.
-
-/// Marks a branch that makes a call as the one to pay for saving registers.
-#[cold]
-#[inline]
-pub(crate) fn rarely() {}
+//! Advice to the processor, and its clock.
 
 /// Starts to fetch a cache line that is about to be read.
 #[inline(always)]

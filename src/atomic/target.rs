@@ -107,7 +107,7 @@ macro_rules! update {
                         )
                         .unwrap_or_else(|seen| seen),
                     _ => cell
-                        .fetch_update(SeqCst, SeqCst, |seen| {
+                        .try_update(SeqCst, SeqCst, |seen| {
                             let mut next = seen;
                             let out = (&raw mut next).cast::<u8>();
                             let copy = Arrays { out, left: out, ..element };

@@ -15,7 +15,7 @@ pub struct Blocks(Shape);
 enum Shape {
     /// The first block. The others follow it.
     Even(Segment),
-    Listed(SmallVec<[Segment; 8]>),
+    Listed(SmallVec<Segment, 8>),
 }
 
 impl Blocks {

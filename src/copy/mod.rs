@@ -5,9 +5,7 @@ pub(crate) mod lines;
 #[cfg(target_arch = "x86_64")]
 mod zen;
 
-use std::ptr;
-
-use crate::hint::rarely;
+use std::{hint::cold_path, ptr};
 
 /// `memcpy`, without the call for the few bytes that most messages hold.
 ///
@@ -20,7 +18,7 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         if len <= SHORT {
             copy_short(from, to, len);
         } else {
-            rarely();
+            cold_path();
             copy_long(from, to, len);
         }
     }

@@ -27,20 +27,14 @@ pub const WORTH_CACHING: usize = 4 << 20;
 const LINE: usize = 2 * size_of::<__m256i>();
 
 static IS_ZEN_3: LazyLock<bool> = LazyLock::new(|| {
-    // SAFETY: every x86-64 processor has these two leaves.
-    #[allow(unused_unsafe, reason = "newer compilers know that")]
-    let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
+    let (vendor, signature) = (__cpuid(0).ebx, __cpuid(1).eax);
     let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
     vendor.to_le_bytes() == *b"Auth" && family == 0x19 && is_x86_feature_detected!("avx")
 });
 
 /// A virtual machine may hide `clflushopt`.
-pub static EVICTS: LazyLock<bool> = LazyLock::new(|| {
-    // SAFETY: Zen 3 has this leaf.
-    #[allow(unused_unsafe, reason = "newer compilers know that")]
-    let features = || unsafe { __cpuid_count(7, 0).ebx };
-    *IS_ZEN_3 && features() & 1 << 23 != 0
-});
+pub static EVICTS: LazyLock<bool> =
+    LazyLock::new(|| *IS_ZEN_3 && __cpuid_count(7, 0).ebx & 1 << 23 != 0);
 
 #[inline]
 pub fn is_awkward(from: *const u8, to: *const u8) -> bool {

@@ -198,7 +198,7 @@ impl Driver {
     /// Every hold of the lock ends here, so that no entry is left in the inbox.
     fn advance<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>, dispatcher: &Dispatcher) {
         loop {
-            let mut ended = SmallVec::<[Completion; 1]>::new();
+            let mut ended = SmallVec::<Completion, 1>::new();
             let State { team: Some(team), mail, watched, listed } = &mut *state else { return };
             for entry in mail.drain(..) {
                 match entry.kind {

@@ -54,8 +54,7 @@ enum Woken {
 }
 
 fn sleep(prompt: Option<&UnixStream>, alarms: &[OwnedFd], limit: Duration) -> Woken {
-    let mut fds: SmallVec<[_; 8]> =
-        alarms.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let mut fds: SmallVec<_, 8> = alarms.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     fds.extend(prompt.map(|prompt| PollFd::new(prompt, PollFlags::IN)));
     // An interruption is an early wake-up, which is always safe.
     let _ = poll(&mut fds, Timespec::try_from(limit).ok().as_ref());

@@ -1,6 +1,7 @@
 //! What an endpoint's handles and its progress thread share, and the one way into the engine.
 
 use std::{
+    hint::cold_path,
     io::Write,
     mem::MaybeUninit,
     os::unix::net::UnixStream,
@@ -15,7 +16,7 @@ use super::{
     lock::{BiasedLock, Guard},
     sentry::Sentry,
 };
-use crate::{completion::Completion, engine::Engine, hint::rarely};
+use crate::{completion::Completion, engine::Engine};
 
 /// Somebody to wake, once, at the next entry or counter change.
 pub struct Sleeper {
@@ -71,7 +72,7 @@ impl Core {
         locked.calls = locked.calls.wrapping_add(1);
         let result = call(&mut locked);
         if (locked.engine.stirred() & !locked.attended) | !locked.sleepers.is_empty() {
-            rarely();
+            cold_path();
             self.leave_with_care(locked);
         }
         result
@@ -114,7 +115,7 @@ impl Core {
 
     /// Wakers are the application's code, so they run, and are dropped, outside the lock.
     pub fn wake(mut locked: Guard<'_, Locked>, picks: impl Fn(&Sleeper) -> bool) -> bool {
-        let woken: SmallVec<[_; 4]> =
+        let woken: SmallVec<_, 4> =
             locked.sleepers.extract_if(.., |sleeper| picks(sleeper)).collect();
         drop(locked);
         woken.into_iter().map(|sleeper| sleeper.waker.wake()).count() > 0

@@ -6,6 +6,7 @@
 
 use std::{
     cell::UnsafeCell,
+    hint::cold_path,
     marker::PhantomData,
     ops::{Deref, DerefMut},
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
@@ -13,11 +14,10 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{RawMutex, lock_api::RawMutex as _};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     barrier::{self, Scope},
-    hint::rarely,
     thread::this_thread,
 };
 
@@ -45,21 +45,23 @@ pub struct BiasedLock<T> {
     inside: [AtomicBool; SEATS],
     /// The bits that tell threads apart: none if the callers take turns by their own means.
     distinguishing: usize,
-    mutex: RawMutex,
-    /// Under the mutex.
-    contest: UnsafeCell<Contest>,
+    contest: Mutex<Contest>,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the lock gives one thread at a time access to the value and to the contest.
+// SAFETY: the lock gives one thread at a time access to the value.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
 
 pub struct Guard<'a, T> {
     lock: &'a BiasedLock<T>,
-    /// `None` if it holds the mutex instead.
-    seat: Option<&'a AtomicBool>,
+    hold: Hold<'a>,
     /// A guard stays on its thread.
     thread: PhantomData<*mut T>,
+}
+
+enum Hold<'a> {
+    Seat(&'a AtomicBool),
+    Mutex(MutexGuard<'a, Contest>),
 }
 
 impl<T> BiasedLock<T> {
@@ -72,11 +74,7 @@ impl<T> BiasedLock<T> {
             favour: AtomicUsize::new(NOBODY),
             inside: Default::default(),
             distinguishing: if serialized { 0 } else { usize::MAX },
-            mutex: RawMutex::INIT,
-            contest: UnsafeCell::new(Contest {
-                winning_streak: FIRST_STREAK,
-                ..Contest::default()
-            }),
+            contest: Mutex::new(Contest { winning_streak: FIRST_STREAK, ..Contest::default() }),
             value: UnsafeCell::new(value),
         }
     }
@@ -95,7 +93,7 @@ impl<T> BiasedLock<T> {
         let inside = if favour == caller {
             &self.inside[0]
         } else {
-            rarely();
+            cold_path();
             self.inside.get(favour.wrapping_sub(caller))?
         };
         if inside.load(Ordering::Relaxed) {
@@ -103,26 +101,22 @@ impl<T> BiasedLock<T> {
         }
         inside.store(true, Ordering::Relaxed);
         barrier::light();
-        let guard = Guard { lock: self, seat: Some(inside), thread: PhantomData };
+        let guard = Guard { lock: self, hold: Hold::Seat(inside), thread: PhantomData };
         (self.favour.load(Ordering::Acquire) == favour).then_some(guard)
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         self.try_seat().unwrap_or_else(|| {
-            rarely();
-            self.contend();
-            Guard { lock: self, seat: None, thread: PhantomData }
+            cold_path();
+            Guard { lock: self, hold: Hold::Mutex(self.contend()), thread: PhantomData }
         })
     }
 
     /// Takes the mutex, as a contender for the favour.
     #[inline(never)]
-    fn contend(&self) {
-        let caller = self.caller();
-        self.mutex.lock();
-        // SAFETY: the mutex is held.
-        let contest = unsafe { &mut *self.contest.get() };
+    fn contend(&self) -> MutexGuard<'_, Contest> {
+        let (caller, mut contest) = (self.caller(), self.contest.lock());
         contest.heir = self.withdraw_favour();
         if contest.heir != NOBODY && contest.heir ^ caller >= SEATS {
             contest.heir = NOBODY;
@@ -138,19 +132,19 @@ impl<T> BiasedLock<T> {
         {
             (contest.seats[seat], contest.heir, contest.streak) = (caller, caller + seat, 0);
         }
+        contest
     }
 
     /// Enters without disturbing who is favoured: for the progress thread.
     pub fn borrow(&self) -> Guard<'_, T> {
-        self.mutex.lock();
-        // SAFETY: the mutex is held.
-        unsafe { (*self.contest.get()).heir = self.withdraw_favour() };
-        Guard { lock: self, seat: None, thread: PhantomData }
+        let mut contest = self.contest.lock();
+        contest.heir = self.withdraw_favour();
+        Guard { lock: self, hold: Hold::Mutex(contest), thread: PhantomData }
     }
 
     /// Whether somebody seems to be inside just now.
     pub fn is_held(&self) -> bool {
-        self.mutex.is_locked() || self.inside.iter().any(|seat| seat.load(Ordering::Relaxed))
+        self.contest.is_locked() || self.inside.iter().any(|seat| seat.load(Ordering::Relaxed))
     }
 
     /// Waits until the favourite, if any, is out for good. Returns the favour as it was.
@@ -172,17 +166,6 @@ impl<T> BiasedLock<T> {
         }
         favour
     }
-
-    /// # Safety
-    /// The caller holds the mutex.
-    #[inline(never)]
-    unsafe fn release(&self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.favour.store((*self.contest.get()).heir, Ordering::Release);
-            self.mutex.unlock();
-        }
-    }
 }
 
 #[cold]
@@ -193,13 +176,12 @@ fn called_from_within() -> ! {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.seat {
-            Some(inside) => inside.store(false, Ordering::Release),
-            // SAFETY: a guard without a seat holds the mutex.
-            None => unsafe {
-                rarely();
-                self.lock.release()
-            },
+        match &self.hold {
+            Hold::Seat(inside) => inside.store(false, Ordering::Release),
+            Hold::Mutex(contest) => {
+                cold_path();
+                self.lock.favour.store(contest.heir, Ordering::Release);
+            }
         }
     }
 }

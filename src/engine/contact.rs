@@ -76,7 +76,7 @@ impl Tie {
 /// How the peer is reached.
 #[derive(Default)]
 pub struct Routing {
-    pub ties: SmallVec<[Tie; 1]>,
+    pub ties: SmallVec<Tie, 1>,
     /// The link that the outlet moves to once it has drained.
     pub wanted: Link,
     /// The provider of the latest link.

@@ -1,6 +1,9 @@
 //! Starting one-sided operations, and taking their replies.
 
-use std::sync::atomic::{Ordering, fence};
+use std::{
+    hint::cold_path,
+    sync::atomic::{Ordering, fence},
+};
 
 use super::{
     records::{Outbound, Role},
@@ -14,7 +17,6 @@ use crate::{
     completion::{Completion, Kind},
     error::{Error, ErrorKind, Result},
     frame::{Body, Header},
-    hint::rarely,
     operation::{Access, Flags, Options, Posted, Target},
     provider::contract::Slot,
 };
@@ -106,7 +108,7 @@ impl State {
         if self.regions.mapped.is_empty() || self.must_hold(slot, flags) {
             return None;
         }
-        rarely();
+        cold_path();
         self.regions.mapped.get(&(slot, target.key))?.direct(target.offset, len, needs)
     }
 
@@ -203,7 +205,7 @@ impl Engine {
                 front,
             );
         if !sent {
-            rarely();
+            cold_path();
             let operation = state.book(slot, role, buffer, options);
             return self.open(operation, &{ header }, front, &Body::of(back));
         }

@@ -1,5 +1,7 @@
 //! The life of a pending send or one-sided operation: fences, pushing its bytes, its end.
 
+use std::hint::cold_path;
+
 use super::{
     contact::Held,
     rdma::WORTH_COPYING,
@@ -13,7 +15,6 @@ use crate::{
     completion::{Completion, Events, Kind},
     error::{Error, ErrorKind, Result},
     frame::{Body, Header},
-    hint::rarely,
     limits::{MAX_INJECT, MAX_PENDING},
     operation::{Flags, Options, Posted},
     provider::contract::Slot,
@@ -155,7 +156,7 @@ impl State {
         let entry = Completion { error, ..Completion::new(kind, context, contact.source, len) };
         self.reports.report(entry, flags);
         if contact.session.opened == 0 && !contact.session.held.is_empty() {
-            rarely();
+            cold_path();
             self.list(slot);
         }
         if kind != Kind::Send {

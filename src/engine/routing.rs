@@ -225,9 +225,9 @@ impl Engine {
     }
 
     /// The links that the lane could take, best first.
-    fn usable_links(&self, slot: Slot) -> SmallVec<[Link; 4]> {
+    fn usable_links(&self, slot: Slot) -> SmallVec<Link, 4> {
         let ties = self.state.contacts[slot].session.routing.ties.iter().rev();
-        let mut usable: SmallVec<[_; 4]> = ties.filter(|tie| tie.up && !tie.retired).collect();
+        let mut usable: SmallVec<_, 4> = ties.filter(|tie| tie.up && !tie.retired).collect();
         usable.sort_by_key(|tie| (tie.link.provider(), Reverse(self.prevails(slot, tie))));
         usable.iter().map(|tie| tie.link).collect()
     }
@@ -240,9 +240,9 @@ impl Engine {
     }
 
     /// Has the lane stripe over one link on each of its other rails, and returns those.
-    fn choose_rails(&mut self, slot: Slot) -> SmallVec<[Link; 4]> {
+    fn choose_rails(&mut self, slot: Slot) -> SmallVec<Link, 4> {
         let outlet = &self.state.contacts[slot].session.outlet;
-        let (own, mut chosen) = (outlet.link(), SmallVec::<[Link; 4]>::new());
+        let (own, mut chosen) = (outlet.link(), SmallVec::<Link, 4>::new());
         if own.is_none() || !outlet.keeps {
             return chosen;
         }
@@ -255,7 +255,7 @@ impl Engine {
             }
         }
         let session = &mut self.state.contacts[slot].session;
-        let mut ready = SmallVec::<[Link; 4]>::new();
+        let mut ready = SmallVec::<Link, 4>::new();
         let greeting = wire::header(wire::ACK, 0, 0, session.numbers());
         for tie in &mut session.routing.ties {
             // The peer stripes over a link only once its dialer has spoken.

@@ -1,5 +1,7 @@
 //! The engine's data. Each sibling module adds the methods for one part of the protocol.
 
+use std::hint::cold_path;
+
 use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 
@@ -18,7 +20,6 @@ use super::{
 use crate::{
     error::ErrorKind,
     frame::{Body, Header},
-    hint::rarely,
     matching::{Envelope, Posted, Unexpected},
     provider::{
         Link, Providers,
@@ -152,7 +153,7 @@ impl State {
         body: &[u8],
     ) {
         if !self.contacts[slot].session.outlet.express_back(link, back, header, body) {
-            rarely();
+            cold_path();
             self.answer(slot, &{ header }, body);
         }
     }

@@ -1,6 +1,6 @@
 //! Opening and closing regions, and serving peers' one-sided requests on them.
 
-use std::{os::fd::AsFd, slice};
+use std::{hint::cold_path, os::fd::AsFd, slice};
 
 use super::{
     initiator::rights,
@@ -16,7 +16,6 @@ use crate::{
     copy::copy,
     error::{ErrorKind, Result},
     frame::{Header, MIN_BODY},
-    hint::rarely,
     limits::{MAX_ATOMIC_BYTES, MAX_MESSAGE, MAX_PENDING},
     operation::{Access, Flags, Key, Options, Peer},
     provider::{
@@ -168,7 +167,7 @@ impl State {
         }
 
         if old.len() < len {
-            rarely();
+            cold_path();
             old.resize(len, 0);
         }
         let old = &mut old[..len];

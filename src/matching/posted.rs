@@ -1,12 +1,13 @@
 //! Receives that wait for a message.
 
+use std::hint::cold_path;
+
 use super::{
     Envelope, Pattern, SCAN_DEPTH,
     index::{Index, Link},
     key::Class,
     list::List,
 };
-use crate::hint::rarely;
 
 /// Posted receives. An index stays valid until its entry is removed, and is then reused.
 pub(crate) struct Posted<R> {
@@ -43,7 +44,7 @@ impl<R> Posted<R> {
         if self.classes.in_use == 1 && self.indexed_below == self.list.next_sequence() {
             return self.first_in(&self.classes.indexes[0], envelope);
         }
-        rarely();
+        cold_path();
         self.search(source, group, tag)
     }
 

@@ -1,12 +1,13 @@
 //! Messages that wait for a receive.
 
+use std::hint::cold_path;
+
 use super::{
     Envelope, Pattern, SCAN_DEPTH,
     index::{Index, Link},
     key::{Class, Key},
     list::List,
 };
-use crate::hint::rarely;
 
 /// The most wildcard classes that keep an index: all that the MPI format has, twice over.
 pub(super) const MAX_VIEWS: usize = 16;
@@ -54,7 +55,7 @@ impl<M> Unexpected<M> {
         {
             return view.first(&self.list, pattern.key());
         }
-        rarely();
+        cold_path();
         self.search(pattern.class(), pattern.key())
     }
 
@@ -66,7 +67,7 @@ impl<M> Unexpected<M> {
             match &mut self.views[..] {
                 [only] => only.remove(index, sequence),
                 all => {
-                    rarely();
+                    cold_path();
                     remove_from_views(all, index, sequence);
                 }
             }

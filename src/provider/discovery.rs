@@ -181,8 +181,8 @@ impl Request {
             (ProviderName::Loopback, Ok((loopback, "this endpoint".into()))),
             (ProviderName::Shm, shm.map(|shm| (shm, "anonymous shared memory".into()))),
             (ProviderName::Ofi, ofi.map(|(ofi, detail)| (Provider::Ofi(ofi), detail))),
-            (ProviderName::Verbs, verbs.map(|(verbs, detail)| (verbs.into(), detail))),
-            (ProviderName::VerbsUd, verbs_ud.map(|(verbs, detail)| (verbs.into(), detail))),
+            (ProviderName::Verbs, verbs.map(as_provider)),
+            (ProviderName::VerbsUd, verbs_ud.map(as_provider)),
             (ProviderName::Tcp, tcp),
             (ProviderName::Udp, udp),
         ];
@@ -254,6 +254,10 @@ impl Request {
             format!("no provider offers {missing} ({})", reasons.collect::<Vec<_>>().join("; "));
         Err(Error::new(ErrorKind::Unsupported, message))
     }
+}
+
+fn as_provider((opened, detail): (impl Into<Provider>, String)) -> (Provider, String) {
+    (opened.into(), detail)
 }
 
 /// Every provider of this build, and whether it would be used under `settings`.

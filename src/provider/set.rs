@@ -1,7 +1,6 @@
 //! An endpoint's providers, behind one enum so that the per-message calls inline.
 
 use std::{
-    convert::Infallible,
     fmt, iter,
     os::fd::{BorrowedFd, OwnedFd},
     time::Duration,
@@ -70,9 +69,9 @@ impl From<Reliable<Datagrams>> for Provider {
 }
 
 /// What opening a provider gives in a build without it.
-impl From<Infallible> for Provider {
-    fn from(absent: Infallible) -> Self {
-        match absent {}
+impl From<!> for Provider {
+    fn from(absent: !) -> Self {
+        absent
     }
 }
 

@@ -187,7 +187,7 @@ def test_a_new_crate_runs_the_first_program(tagwire: Tagwire, tmp_path: Path) ->
     crate = tmp_path / "first"
     run(["cargo", "new", "--vcs", "none", crate]).succeeded()
     manifest = ["--manifest-path", str(crate / "Cargo.toml")]
-    # Not by git, which Debian 12's cargo-web cannot fetch from.
+    # By path, since git would miss what is not committed.
     run(["cargo", "add", *manifest, "tagwire", "--path", ROOT]).succeeded()
     program = re.findall(r"```rust\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
     assert len(program.splitlines()) <= 10

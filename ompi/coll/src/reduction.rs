@@ -148,7 +148,7 @@ unsafe extern "C" fn reduce_scatter_block(
 unsafe fn reduce_blocks(site: Site, reducer: Reducer, input: Blocks, received: *mut u8) -> c_int {
     let own = input.get(site.rank);
     let in_the_way = input.get(0).start == received && own.start != received;
-    let mut aside = SmallVec::<[u8; 256]>::with_capacity(if in_the_way { own.len } else { 0 });
+    let mut aside = SmallVec::<u8, 256>::with_capacity(if in_the_way { own.len } else { 0 });
     let output = if in_the_way { aside.as_mut_ptr() } else { received };
     // SAFETY: the memory is the call's, and one that succeeds has filled its output.
     unsafe {

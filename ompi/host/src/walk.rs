@@ -101,7 +101,7 @@ pub struct Walk {
     run: Run,
     done_of_block: usize,
     next_entry: usize,
-    loops: SmallVec<[Loop; 4]>,
+    loops: SmallVec<Loop, 4>,
 }
 
 impl Walk {

@@ -96,7 +96,7 @@ fn decode(form: Form, (ty, op): Codes) -> Outcome<(Type, Op)> {
     Errno::UNSUPPORTED.unless(fits && atomic::supported(ty, op)).map(|()| (ty, op))
 }
 
-fn in_bytes(elements: &[Segment], ty: Type) -> SmallVec<[Segment; 1]> {
+fn in_bytes(elements: &[Segment], ty: Type) -> SmallVec<Segment, 1> {
     elements.iter().map(|it| Segment { len: it.len.saturating_mul(ty.size()), ..*it }).collect()
 }
 

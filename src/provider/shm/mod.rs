@@ -24,6 +24,7 @@ mod tempo;
 mod writing;
 
 use std::{
+    hint::cold_path,
     os::fd::{BorrowedFd, OwnedFd},
     time::Duration,
 };
@@ -40,7 +41,7 @@ use super::{
     contract::{Body, Costs, Descriptors, LinkIndex, Sink, Slot, Transport},
     sockets::{Event, Switchboard},
 };
-use crate::{address::Address, buffer::Buffer, frame::Header, hint::rarely, memory::MemoryFile};
+use crate::{address::Address, buffer::Buffer, frame::Header, memory::MemoryFile};
 
 /// Reading a body takes several times as long as writing it, so pieces gain little by overlapping
 /// the two, and each slows the reader. A frame is as long as the lane allows.
@@ -83,7 +84,7 @@ impl Shm {
     pub fn send_bytes(&mut self, index: LinkIndex, header: Header, bytes: &[u8]) -> bool {
         let Some(link) = self.link(index) else { return false };
         let Some(asleep) = link.sender().publish_short(header, bytes) else {
-            rarely();
+            cold_path();
             return self.send_body(index, &{ header }, &Body::of(bytes));
         };
         link.note_speech();

@@ -1,6 +1,6 @@
 //! Stands in for the `verbs` providers in a build without them.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use super::{reliable::Reliable, sockets::Identity, survey::RdmaSurvey, udp::Udp};
 use crate::{
@@ -24,7 +24,7 @@ impl Ports {
         match *self {}
     }
 
-    pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(Infallible, String)> {
+    pub fn serve(self, _me: Arc<Identity>, _settings: &Settings) -> Result<(!, String)> {
         match self {}
     }
 }
@@ -46,7 +46,7 @@ impl Datagrams {
     pub fn serve(
         self,
         _wrap: impl FnOnce(Unused) -> Result<Reliable<Unused>>,
-    ) -> Result<(Infallible, String)> {
+    ) -> Result<(!, String)> {
         match self {}
     }
 }

@@ -203,8 +203,8 @@ impl Link {
             count = room.min(count + 1);
         }
 
-        let mut chain = SmallVec::<[(SendWr, Sge); 8]>::new();
-        let mut inlined = SmallVec::<[BufferIndex; 8]>::new();
+        let mut chain = SmallVec::<(SendWr, Sge), 8>::new();
+        let mut inlined = SmallVec::<BufferIndex, 8>::new();
         let mut awaited = false;
         for work in self.queue.drain(..count) {
             self.posted += 1;

@@ -117,7 +117,7 @@ unsafe fn post_receives(
     if buffers.is_empty() {
         return Ok(());
     }
-    let mut chain: SmallVec<[_; BATCH]> =
+    let mut chain: SmallVec<_, BATCH> =
         buffers.iter().map(|&buffer| (sys::RecvWr::default(), arena.whole(buffer))).collect();
     let mut next = ptr::null_mut::<sys::RecvWr>();
     for ((request, sge), &buffer) in chain.iter_mut().zip(buffers).rev() {
