@@ -1,4 +1,4 @@
-//! The limits of an endpoint. All are inclusive.
+//! The limits of an endpoint, and of the plug-ins. All are inclusive.
 
 /// The longest message, put or get, in bytes.
 pub const MAX_MESSAGE: usize = 1 << 46;
@@ -14,3 +14,5 @@ pub const MAX_PEERS: usize = 1 << 24;
 pub const MAX_PENDING: usize = 1 << 24;
 /// The most bytes of target memory that one atomic operation covers.
 pub const MAX_ATOMIC_BYTES: usize = 2048;
+/// The most threads that copy for NCCL, each with an endpoint of its own.
+pub const MAX_NCCL_THREADS: usize = 16;

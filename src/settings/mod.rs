@@ -108,6 +108,8 @@ pub struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) join_timeout: Duration,
     pub(crate) unexpected: usize,
+    /// `None` to go by the cores.
+    nccl_threads: Option<usize>,
     pub(crate) stats: bool,
     pub(crate) report_after: Option<Duration>,
     pub(crate) report_signal: Option<libc::c_int>,
@@ -120,6 +122,13 @@ impl Settings {
     /// Whether `TAGWIRE_STATS` is on, for a plug-in that has counters of its own to print.
     pub fn prints_stats(&self) -> bool {
         self.stats
+    }
+
+    /// How many threads copy for NCCL, as `TAGWIRE_NCCL_THREADS` says.
+    pub fn nccl_threads(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Each takes a port, and the chosen ones may have none to spare.
+        self.nccl_threads.unwrap_or(if self.ports.is_some() { 0 } else { (cores / 4 * 2).min(4) })
     }
 
     /// The variables that [`Self::from_env`] met which look like settings, but are none.
@@ -219,6 +228,14 @@ impl Settings {
             store: |to, text| {
                 parse::size(text).filter(|&size| size >= 1 << 20).map(|size| to.unexpected = size)
             },
+        },
+        Setting {
+            name: "TAGWIRE_NCCL_THREADS",
+            values: "auto, or a number from 0 to 16",
+            default: "auto",
+            meaning: "The threads that copy long messages for NCCL, each with its own endpoint. \
+                      With auto, 4 from 8 cores and 2 from 4, but none if the ports are limited.",
+            store: |to, text| parse::nccl_threads(text).map(|value| to.nccl_threads = value),
         },
         Setting {
             name: "TAGWIRE_REPORT_AFTER",
@@ -324,6 +341,7 @@ impl Default for Settings {
             timeout: Duration::ZERO,
             join_timeout: Duration::ZERO,
             unexpected: 0,
+            nccl_threads: None,
             stats: false,
             report_after: None,
             report_signal: None,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{Advertised, ProviderName};
+use crate::limits::MAX_NCCL_THREADS;
 
 /// The items of a list, set apart by commas or spaces.
 pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
@@ -110,5 +111,12 @@ pub(super) fn signal(text: &str) -> Option<Option<libc::c_int>> {
         "quit" => Some(Some(libc::SIGQUIT)),
         "none" | "off" | "0" => Some(None),
         _ => None,
+    }
+}
+
+pub(super) fn nccl_threads(text: &str) -> Option<Option<usize>> {
+    match text {
+        "auto" => Some(None),
+        _ => text.parse().ok().filter(|&threads| threads <= MAX_NCCL_THREADS).map(Some),
     }
 }

@@ -36,6 +36,14 @@ fn values_are_read_as_people_type_them() {
 }
 
 #[test]
+fn nccl_gets_more_endpoints_than_one_from_limited_ports_only_if_asked() {
+    let mut settings = with("TAGWIRE_PORTS", "7000");
+    assert_eq!(settings.nccl_threads(), 0);
+    settings.set("TAGWIRE_NCCL_THREADS", " 3 ").unwrap();
+    assert_eq!(settings.nccl_threads(), 3);
+}
+
+#[test]
 fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
     let bad: [&[&str]; Settings::TABLE.len()] = [
         &["tpc", "shm,x", ","],
@@ -49,6 +57,7 @@ fn a_bad_value_names_the_valid_ones_and_changes_nothing() {
         &["0", "-5", "13h", "nan", "5 parsecs"],
         &["soon"],
         &["1k", "-1g", "99999999999t", "lots"],
+        &["17", "-1", "all"],
         &["10ms", "-1", "always"],
         &["kill", "12"],
         &["2"],

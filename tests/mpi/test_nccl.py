@@ -1,6 +1,7 @@
 """The NCCL plug-in, switched on as the manual says and driven by a stand-in for NCCL."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from launch import ON_LOOPBACK, PROVIDERS, ROOT, Outcome, Tagwire, Variables, run
 
 SOURCES = ROOT / "tests/mpi/plugins"
+STATISTICS = r"tagwire process (\d+): (\w+) messages=(\d+)"
 
 
 @pytest.fixture(scope="module")
@@ -25,19 +27,30 @@ def drive(tagwire: Tagwire, harness: Path, scenario: str, variables: Variables) 
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_rings_from_several_threads(tagwire: Tagwire, harness: Path, provider: str) -> None:
-    outcome = drive(tagwire, harness, "rings", {"TAGWIRE_PROVIDERS": provider}).succeeded()
-    lines = re.findall(r"tagwire process \d+: (\w+) messages=(\d+)", outcome.stderr)
-    assert [name for name, _ in lines] == [provider] * 3, str(outcome)
-    assert all(int(messages) >= 4 * 96 for _, messages in lines), str(outcome)
+@pytest.mark.parametrize("threads", [0, 1, 3, 4])
+def test_rings_from_several_threads(
+    tagwire: Tagwire, harness: Path, provider: str, threads: int
+) -> None:
+    variables = {"TAGWIRE_PROVIDERS": provider, "TAGWIRE_NCCL_THREADS": str(threads)}
+    outcome = drive(tagwire, harness, "rings", variables).succeeded()
+    sent: dict[str, list[int]] = defaultdict(list)
+    for process, name, messages in re.findall(STATISTICS, outcome.stderr):
+        assert name == provider, str(outcome)
+        sent[process].append(int(messages))
+    assert len(sent) == 3, str(outcome)
+    for by_endpoint in sent.values():
+        assert sum(by_endpoint) >= 4 * 96, str(outcome)
+        assert len(by_endpoint) >= min(threads, 2), str(outcome)
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("threads", [0, 4])
 @pytest.mark.parametrize("scenario", ["aborts", "stalls", "deaths"])
 def test_failures_end_in_errors(
-    tagwire: Tagwire, harness: Path, scenario: str, provider: str
+    tagwire: Tagwire, harness: Path, scenario: str, provider: str, threads: int
 ) -> None:
-    outcome = drive(tagwire, harness, scenario, {"TAGWIRE_PROVIDERS": provider}).succeeded()
+    variables = {"TAGWIRE_PROVIDERS": provider, "TAGWIRE_NCCL_THREADS": str(threads)}
+    outcome = drive(tagwire, harness, scenario, variables).succeeded()
     assert "NET/tagwire: " in outcome.stderr
 
 

@@ -15,7 +15,10 @@ pub fn encode(address: &Address, listener: u32) -> Result<Handle> {
     Ok(handle)
 }
 
+pub fn listener(handle: &Handle) -> u32 {
+    u32::from_le_bytes(*handle.last_chunk().expect("a handle is longer than a number"))
+}
+
 pub fn decode(handle: &Handle) -> Result<(Address, u32)> {
-    let (address, listener) = handle.split_last_chunk().expect("a handle is longer than a number");
-    Ok((Address::from_bytes(address)?, u32::from_le_bytes(*listener)))
+    Ok((Address::from_bytes(&handle[..ADDRESS_BYTES])?, listener(handle)))
 }

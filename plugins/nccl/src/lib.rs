@@ -1,11 +1,14 @@
-//! tagwire as a network plug-in for NCCL: the calls of its interface, in terms of [`Network`].
+//! tagwire as a network plug-in for NCCL: the calls of its interface, in terms of lanes.
 //!
-//! NCCL calls from several threads, so one lock covers the network. Its objects are indices.
+//! NCCL calls from several threads, so a lock covers each lane. Its objects are indices.
 
 mod abi;
 mod connection;
 mod handle;
+mod lane;
+mod lanes;
 mod network;
+mod traffic;
 
 use std::{
     ffi::{CString, c_int},
@@ -20,6 +23,7 @@ use tagwire::{Buffer, Error, ErrorKind, Result};
 use self::{
     abi::{Logger, Object, Plugin, Properties, Status},
     handle::Handle,
+    lanes::Item,
     network::Network,
 };
 
@@ -52,8 +56,6 @@ const GRACE: Duration = Duration::from_secs(2);
 /// What NCCL itself assumes of a link whose speed it cannot read.
 const MEGABITS: c_int = 10_000;
 
-/// Open while NCCL has a listener or a connection, since this interface has no call to finish.
-static NETWORK: Mutex<Option<Network>> = Mutex::new(None);
 static LOGGER: Mutex<Option<Logger>> = Mutex::new(None);
 
 /// Turns an error or a panic into a warning in NCCL's log, and a status.
@@ -75,38 +77,26 @@ fn guard(call: impl FnOnce() -> Result<()>) -> Status {
     }
 }
 
-fn with_network<T>(call: impl FnOnce(&mut Network) -> Result<T>) -> Result<T> {
-    match &mut *NETWORK.lock() {
-        Some(network) => call(network),
-        closed => call(closed.insert(Network::open()?)),
-    }
+fn with_network<T>(lane: usize, call: impl FnOnce(&mut Network) -> Result<T>) -> Result<T> {
+    lanes::with(lane, |lane| call(&mut lane.traffic().network))
 }
 
-fn close_if_unused() {
-    NETWORK.lock().take_if(|network| network.is_unused());
-}
-
-fn object(index: Option<usize>) -> Object {
-    ptr::without_provenance_mut(index.map_or(0, |index| index + 1))
-}
-
-fn index(object: Object) -> usize {
-    object.addr().wrapping_sub(1)
+fn item(object: Object) -> Item {
+    Item::from_word(object.addr())
 }
 
 /// Stores an object for NCCL: null unless `make` has one ready.
-unsafe fn deliver(to: *mut Object, make: impl FnOnce() -> Result<Option<usize>>) -> Status {
+unsafe fn deliver(to: *mut Object, make: impl FnOnce() -> Result<Option<Item>>) -> Status {
     let mut made = None;
-    let status = guard(|| make().map(|index| made = index));
+    let status = guard(|| make().map(|item| made = item));
     // SAFETY: NCCL passes a place for the result.
-    unsafe { to.write(object(made)) };
+    unsafe { to.write(ptr::without_provenance_mut(made.map_or(0, Item::to_word))) };
     status
 }
 
 extern "C" fn init(logger: Option<Logger>) -> Status {
     *LOGGER.lock() = logger;
-    // Bad settings are best reported now.
-    guard(|| with_network(|_| Ok(())).map(|()| close_if_unused()))
+    guard(lanes::prepare)
 }
 
 /// There is one device, and tagwire picks the way to each peer behind it.
@@ -140,22 +130,29 @@ unsafe extern "C" fn listen(_device: c_int, handle: *mut Handle, to: *mut Object
     // SAFETY: NCCL passes places for both results.
     unsafe {
         deliver(to, || {
-            let (listener, bytes) = with_network(Network::listen)?;
-            handle.write(bytes);
-            Ok(Some(listener as usize))
+            let listener = lanes::new_listener();
+            handle.write(with_network(listener.lane, |net| net.listen(listener.index as u32))?);
+            Ok(Some(listener))
         })
     }
 }
 
 unsafe extern "C" fn connect(_: c_int, handle: &Handle, to: *mut Object, _: *mut Object) -> Status {
-    let connect = || with_network(|net| net.connect(handle)).inspect_err(|_| close_if_unused());
+    let connect = || {
+        let lane = lanes::sender_for(handle::listener(handle));
+        let connection = with_network(lane, |network| network.connect(handle))
+            .inspect_err(|_| lanes::close_if_unused(lane))?;
+        Ok(connection.map(|index| Item { lane, index }))
+    };
     // SAFETY: NCCL passes a place for the result.
     unsafe { deliver(to, connect) }
 }
 
 unsafe extern "C" fn accept(listener: Object, to: *mut Object, _offload: *mut Object) -> Status {
+    let Item { lane, index } = item(listener);
+    let accept = || with_network(lane, |network| network.accept(index as u32));
     // SAFETY: NCCL passes a place for the result.
-    unsafe { deliver(to, || with_network(|network| network.accept(index(listener) as u32))) }
+    unsafe { deliver(to, || Ok(accept()?.map(|index| Item { lane, index }))) }
 }
 
 unsafe extern "C" fn register(
@@ -177,14 +174,13 @@ extern "C" fn deregister(_connection: Object, _registration: Object) -> Status {
     Status::Success
 }
 
-unsafe fn post(connection: Object, start: *mut u8, len: c_int) -> Result<Option<usize>> {
+unsafe fn post(connection: Object, start: *mut u8, len: c_int) -> Result<Option<Item>> {
     let len =
         usize::try_from(len).map_err(|_| Error::new(ErrorKind::Invalid, "a negative size"))?;
+    let (Item { lane, index }, buffer) = (item(connection), Buffer::new(start, len));
     // SAFETY: NCCL keeps the buffer until the request is done or the connection closed.
-    match with_network(|net| unsafe { net.post(index(connection), Buffer::new(start, len)) }) {
-        Err(error) if error.kind() == ErrorKind::Again => Ok(None),
-        posted => posted.map(Some),
-    }
+    let index = lanes::with(lane, |lane| Ok(unsafe { lane.post(index, buffer) }))?;
+    Ok(Some(Item { lane, index }))
 }
 
 /// NCCL's tags only tell grouped receives apart, and there are none.
@@ -232,8 +228,8 @@ unsafe extern "C" fn flush(
 }
 
 unsafe extern "C" fn test(request: Object, done: *mut c_int, len: *mut c_int) -> Status {
-    let mut carried = None;
-    let status = guard(|| with_network(|net| net.test(index(request))).map(|now| carried = now));
+    let (Item { lane, index }, mut carried) = (item(request), None);
+    let status = guard(|| lanes::with(lane, |lane| lane.test(index)).map(|now| carried = now));
     // SAFETY: NCCL passes a place for `done`, and for `len` one or null.
     unsafe {
         done.write(carried.is_some().into());
@@ -246,19 +242,20 @@ unsafe extern "C" fn test(request: Object, done: *mut c_int, len: *mut c_int) ->
 
 /// An aborted communicator closes with requests pending, and frees their buffers next.
 extern "C" fn close(connection: Object) -> Status {
-    let (connection, began) = (index(connection), Instant::now());
+    let (Item { lane, index }, began) = (item(connection), Instant::now());
     guard(|| {
-        while !with_network(|network| network.is_quiet(connection))? {
+        while !lanes::with(lane, |lane| lane.traffic().is_quiet(index))? {
             if began.elapsed() > GRACE {
-                with_network(|network| network.abort(connection))?;
+                with_network(lane, |network| network.abort(index))?;
             }
             thread::sleep(Duration::from_micros(100));
         }
-        with_network(|network| network.close(connection)).map(|()| close_if_unused())
+        lanes::with(lane, |lane| lane.close(index)).map(|()| lanes::close_if_unused(lane))
     })
 }
 
 extern "C" fn close_listen(listener: Object) -> Status {
-    let close = |network: &mut Network| network.close_listener(index(listener) as u32);
-    guard(|| with_network(close).map(|()| close_if_unused()))
+    let Item { lane, index } = item(listener);
+    let close = |network: &mut Network| network.close_listener(index as u32);
+    guard(|| with_network(lane, close).map(|()| lanes::close_if_unused(lane)))
 }

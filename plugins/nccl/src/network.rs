@@ -1,4 +1,4 @@
-//! The process's one endpoint, with NCCL's listeners, connections and requests on it.
+//! An endpoint, with NCCL's listeners, connections and requests on it.
 
 use std::{
     cell::UnsafeCell,
@@ -62,12 +62,14 @@ impl Network {
         self.listeners.is_empty() && self.connections.iter().all(|(_, end)| end.closed)
     }
 
-    pub fn listen(&mut self) -> Result<(u32, Handle)> {
-        self.serial += 1;
-        let listener = self.serial as u32;
+    pub fn activity(&self) -> u32 {
+        self.endpoint.activity()
+    }
+
+    pub fn listen(&mut self, listener: u32) -> Result<Handle> {
         let handle = handle::encode(self.endpoint.address(), listener)?;
         self.listeners.insert(listener, VecDeque::new());
-        Ok((listener, handle))
+        Ok(handle)
     }
 
     /// Returns the connection once the listener's process has been reached.
@@ -157,15 +159,10 @@ impl Network {
 
     /// Returns the message's length once the request is done, and then forgets the request.
     pub fn test(&mut self, index: usize) -> Result<Option<usize>> {
-        if self.requests[index].outcome.is_none() {
-            self.progress()?;
-        }
         let Request { connection, number, ref outcome, .. } = self.requests[index];
         match outcome {
             None => self.connections[connection].expect(number).map(|()| None),
-            // It stays, since NCCL may ask again before it gives up.
-            Some(Err(error)) => Err(error.clone()),
-            Some(Ok(_)) => self.take_outcome(index).transpose(),
+            Some(_) => self.take_outcome(index).transpose(),
         }
     }
 
@@ -206,7 +203,7 @@ impl Network {
         Ok(())
     }
 
-    fn progress(&mut self) -> Result<()> {
+    pub fn progress(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         self.endpoint.clone().poll(|entry| {
             if let Err(error) = self.complete(&entry) {

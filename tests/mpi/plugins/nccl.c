@@ -186,7 +186,7 @@ static void *serve(void *argument) {
 static void rings(void) {
     static Communicator all[COMMUNICATORS];
     pthread_t threads[COMMUNICATORS];
-    /* Keeps the endpoint open however the threads are scheduled, for one line of statistics. */
+    /* Keeps an endpoint open however the threads are scheduled, for one line of statistics. */
     void *listener;
     OK(net->listen(0, (char[NCCL_NET_HANDLE_MAXSIZE]){0}, &listener));
     for (int at = 0; at < COMMUNICATORS; at++) {
