@@ -56,7 +56,6 @@ def timeouts() -> None:
     group = new_group()
     if RANK == 1:
         refuses(dist.DistBackendError, "late", dist.barrier, group, False, None, SHORT)
-        refuses(dist.DistError, "", dist.new_group, [1, 2], SHORT, "tagwire", None, True)
     dist.barrier()
 
 
@@ -83,6 +82,9 @@ def death() -> None:
     refuses(RuntimeError, "tagwire.*rank", model(torch.ones(2)).sum().backward)
     if RANK == 0:
         refuses(dist.DistBackendError, "died or left", dist.recv, torch.ones(1), None, pair)
+    else:
+        # Last, since PyTorch's names for later groups would differ on this rank.
+        refuses(dist.DistError, "", dist.new_group, [1, 2], SHORT, "tagwire", None, True)
 
 
 dist.init_process_group("tagwire", timeout=LONG)

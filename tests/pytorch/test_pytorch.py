@@ -59,6 +59,7 @@ def test_the_package_is_an_nccl_plugin(tmp_path: Path) -> None:
     sources, harness = ROOT / "tests/mpi/plugins", tmp_path / "nccl.so"
     flags = ["-O2", "-shared", "-fPIC", "-pthread", f"-I{sources}"]
     run(["cc", *flags, sources / "nccl.c", "-o", harness, "-ldl"]).succeeded()
-    variables = ON_LOOPBACK | {"TAGWIRE_PROVIDERS": "tcp", "TAGWIRE_STATS": "1"}
+    one_endpoint = {"TAGWIRE_PROVIDERS": "tcp", "TAGWIRE_NCCL_THREADS": "0"}
+    variables = ON_LOOPBACK | one_endpoint | {"TAGWIRE_STATS": "1"}
     outcome = run([os.environ["TORCH_PYTHON"], HERE / "nccl.py", harness], variables).succeeded()
     assert re.findall(r"tagwire process \d+: (\w+) messages", outcome.stderr) == ["tcp"] * 3
