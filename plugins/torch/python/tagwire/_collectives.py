@@ -1,17 +1,16 @@
 """Collective calls on tensors. Each checks its arguments, and returns the call to make later."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 from . import _native
-from ._tensors import Memory, Span, check, check_alike, packed, reducer
+from ._lane import Timed
+from ._tensors import Memory, Span, check, check_alike, packed, reducer, span_of
 
-# It is given its time limit in seconds.
-Timed = Callable[[float], None]
 Op = ReduceOp.RedOpType
 _NO_BLOCKS: Span = (0, 0)
 
@@ -51,6 +50,8 @@ class Collectives:
 
     def all_reduce(self, tensor: Tensor, op: Op) -> Timed:
         def call(timeout: float) -> None:
+            if span := span_of(tensor):
+                return self._group.all_reduce(how, span, timeout)
             memory = Memory()
             self._group.all_reduce(how, memory.output(tensor, True), timeout)
             memory.finish()

@@ -19,8 +19,8 @@ from torch._C._distributed_c10d import Store
 from torch.distributed import ReduceOp
 
 from . import _native
-from ._collectives import Collectives, Op, Timed, in_turn
-from ._lane import Lane
+from ._collectives import Collectives, Op, in_turn
+from ._lane import Lane, Timed
 from ._messages import Message
 from ._rendezvous import exchange
 from ._tensors import check, only
@@ -62,10 +62,10 @@ class ProcessGroupTagwire(dist.ProcessGroup):
 
     def _make(self, call: Timed, outputs: Tensors, opts: Options | None) -> Work:
         given = opts.timeout.total_seconds() if opts is not None else 0
-        timed = functools.partial(call, given if given > 0 else self._timeout)
+        timeout = given if given > 0 else self._timeout
         if opts is None or opts.asyncOp:
-            return self._lane.start(timed, outputs)
-        return self._lane.run(timed, outputs)
+            return self._lane.start(call, timeout, outputs)
+        return self._lane.run(call, timeout, outputs)
 
     def barrier(self, opts: Options | None = None) -> Work:
         return self._make(self._group.barrier, [], opts)
@@ -76,7 +76,8 @@ class ProcessGroupTagwire(dist.ProcessGroup):
         return self._make(self._calls.broadcast(root, only(tensors)), tensors, options)
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
-        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
+        if not isinstance(tensors, list):
+            tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
         if type(opts) in _OPS:
             opts, op = None, opts
         call = self._calls.all_reduce(only(tensors, sparse=True), _op(opts, op))

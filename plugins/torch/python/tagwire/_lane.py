@@ -9,15 +9,17 @@ from torch import Tensor
 
 from ._work import Work
 
-Call = Callable[[], None]
+# It is given its time limit in seconds.
+Timed = Callable[[float], None]
 
 
 class Queued(Work):
-    def __init__(self, lane: "Lane", call: Call, outputs: list[Tensor]) -> None:
+    def __init__(self, lane: "Lane", call: Timed, timeout: float, outputs: list[Tensor]) -> None:
         super().__init__(outputs)
         self._ended = False
         self._lane = lane
-        self._call: Call | None = call
+        self._call: Timed | None = call
+        self._timeout = timeout
         self._failure: Exception | None = None
         self._over = threading.Event()
 
@@ -27,7 +29,7 @@ class Queued(Work):
     def run(self) -> None:
         assert self._call is not None
         try:
-            self._call()
+            self._call(self._timeout)
         except Exception as error:
             self._failure = error
         except BaseException as interrupt:
@@ -59,21 +61,21 @@ class Lane:
         self._stopped = False
         self._thread.start()
 
-    def run(self, call: Call, outputs: list[Tensor]) -> Work:
+    def run(self, call: Timed, timeout: float, outputs: list[Tensor]) -> Work:
         """Makes the call and returns when it has ended."""
-        if self._turn.acquire(blocking=False):
+        if self._turn.acquire(False):
             try:
                 if not self._due:
-                    call()
+                    call(timeout)
                     return Work(outputs)
             finally:
                 self._turn.release()
-        work = self.start(call, outputs)
+        work = self.start(call, timeout, outputs)
         work.wait()
         return work
 
-    def start(self, call: Call, outputs: list[Tensor]) -> Work:
-        work = Queued(self, call, outputs)
+    def start(self, call: Timed, timeout: float, outputs: list[Tensor]) -> Work:
+        work = Queued(self, call, timeout, outputs)
         self._due.append(work)
         if self._is_own_job():
             self.advance_to(work)

@@ -70,8 +70,10 @@ def check_alike(tensors: Sequence[Tensor]) -> None:
 def only(tensors: Sequence[Tensor], sparse: bool = False) -> Tensor:
     if len(tensors) != 1:
         raise ValueError(f"tagwire takes one tensor for each rank, not {len(tensors)}")
-    check(tensors, sparse)
-    return tensors[0]
+    tensor = tensors[0]
+    if not (tensor.is_cpu and tensor.layout is torch.strided):
+        check(tensors, sparse)
+    return tensor
 
 
 def packed(address: int, lengths: Sequence[int]) -> list[Span]:
@@ -90,7 +92,7 @@ class Memory:
 
     def output(self, tensor: Tensor, read: bool = False) -> Span:
         """Where to write `tensor`. With `read`, that holds its present values."""
-        span = _span(tensor)
+        span = span_of(tensor)
         if span is None:
             span = self._stage(tensor, read)
             self._results.append((tensor, self._copies[-1]))
@@ -102,7 +104,7 @@ class Memory:
 
         It overlaps them only if it starts at the address `in_place`.
         """
-        span = _span(tensor)
+        span = span_of(tensor)
         if span is None or (span[0] != in_place and self._is_written(*span)):
             return self._stage(tensor, True)
         return span
@@ -125,7 +127,8 @@ class Memory:
         return copy.data_ptr(), copy.nbytes
 
 
-def _span(tensor: Tensor) -> Span | None:
+def span_of(tensor: Tensor) -> Span | None:
+    """Where the tensor lies, if it is laid out as the library needs."""
     if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
         # A subclass that wraps other tensors has no address.
         address, length = tensor.data_ptr(), tensor.nbytes
