@@ -8,7 +8,7 @@ import pytest
 
 import suites
 from cluster import OPTIONS, SHARED, Cluster, boot
-from launch import OB1, Outcome, Tagwire, Words, compile_c
+from launch import OB1, Outcome, Tagwire, Words, cannot, compile_c
 
 MIB = 1 << 20
 TWO_EACH = ["--host", "alpha:2,beta:2"]
@@ -152,6 +152,8 @@ def test_the_provider_reaches_other_hosts_under_open_mpi(cluster: Cluster) -> No
 
 def test_the_provider_reaches_other_hosts_under_mpich(cluster: Cluster) -> None:
     mpich = suites.mpich()
+    if mpich.is_relative_to("/tmp"):
+        cannot("each host's own /tmp would hide MPICH; set XDG_CACHE_HOME to another place")
     on_path = {"PATH": f"{mpich}/bin:{os.environ['PATH']}", "MPICH_CC": "cc", "TAGWIRE_STATS": "1"}
     compile_c(Path(__file__).with_name("hosts") / "pairs.c", cluster.shared, on_path)
     reach = ["-launcher", "rsh", "-launcher-exec", f"{SHARED}/remote-shell", "-iface", "eth0"]
