@@ -39,4 +39,4 @@ def _create(store: Store, rank: int, size: int, timeout: timedelta) -> ProcessGr
 
 dist.Backend.register_backend("tagwire", _create, devices=["cpu"])
 # Recent versions attach a flight recorder to all other backends, which fails on a Python group.
-getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("tagwire")
+getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add("tagwire")
