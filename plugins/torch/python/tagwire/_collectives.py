@@ -50,6 +50,7 @@ class Collectives:
 
     def all_reduce(self, tensor: Tensor, op: Op) -> Timed:
         def call(timeout: float) -> None:
+            # Making a Memory is a noticeable part of a short call.
             if span := span_of(tensor):
                 return self._group.all_reduce(how, span, timeout)
             memory = Memory()

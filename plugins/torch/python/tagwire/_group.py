@@ -76,8 +76,7 @@ class ProcessGroupTagwire(dist.ProcessGroup):
         return self._make(self._calls.broadcast(root, only(tensors)), tensors, options)
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> Work:
-        if not isinstance(tensors, list):
-            tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         if type(opts) in _OPS:
             opts, op = None, opts
         call = self._calls.all_reduce(only(tensors, sparse=True), _op(opts, op))

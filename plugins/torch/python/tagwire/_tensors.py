@@ -70,10 +70,8 @@ def check_alike(tensors: Sequence[Tensor]) -> None:
 def only(tensors: Sequence[Tensor], sparse: bool = False) -> Tensor:
     if len(tensors) != 1:
         raise ValueError(f"tagwire takes one tensor for each rank, not {len(tensors)}")
-    tensor = tensors[0]
-    if not (tensor.is_cpu and tensor.layout is torch.strided):
-        check(tensors, sparse)
-    return tensor
+    check(tensors, sparse)
+    return tensors[0]
 
 
 def packed(address: int, lengths: Sequence[int]) -> list[Span]:
